@@ -9,6 +9,7 @@ import json
 import os
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
@@ -39,9 +40,8 @@ def suite_shapes() -> list[str]:
         return ["{m}x{n}x{k}".format(**row) for row in csv.DictReader(file)]
 
 
-def tune(shapes: list[str], variant: Variant, trials: int) -> list[dict]:
-    with new_database() as db:
-        report = tiletune.tune(*shapes, trials=trials, seed=0, devices=[0], db=db, **variant)
+def tune(db: Path, shapes: list[str], variant: Variant, trials: int) -> list[dict]:
+    report = tiletune.tune(*shapes, trials=trials, seed=0, devices=[0], db=db, **variant)
     counts = {status: count for status, count in report.counts.items() if count}
     print(f"Tuned {len(shapes)} of {variant or 'bf16'} in {report.seconds:.0f} s: {counts}")
     return [
@@ -51,12 +51,12 @@ def tune(shapes: list[str], variant: Variant, trials: int) -> list[dict]:
     ]
 
 
-def tune_in_turn(jobs: list[tuple[list[str], Variant, int]]) -> list[dict]:
+def tune_in_turn(db: Path, jobs: list[tuple[list[str], Variant, int]]) -> list[dict]:
     with local_ray(len(os.sched_getaffinity(0))):
-        return [row for job in jobs for row in tune(*job)]
+        return [row for job in jobs for row in tune(db, *job)]
 
 
-def tune_side_by_side(shapes: list[str], trials: int) -> Iterator[list[dict]]:
+def tune_side_by_side(db: Path, shapes: list[str], trials: int) -> Iterator[list[dict]]:
     """The jobs take turns on the GPU, so that it is not idle while one of them validates."""
     suite = shapes or suite_shapes()
     half = -(-len(suite) // 2)
@@ -64,7 +64,7 @@ def tune_side_by_side(shapes: list[str], trials: int) -> Iterator[list[dict]]:
     if not shapes:
         groups.append([([VARIANT_SHAPE], variant, VARIANT_TRIALS) for variant in VARIANTS])
     processes = ProcessPoolExecutor(len(groups), get_context("spawn"))
-    winners = processes.map(tune_in_turn, groups)
+    winners = processes.map(partial(tune_in_turn, db), groups)
     processes.shutdown(wait=False)
     return winners
 
@@ -101,13 +101,14 @@ def print_means(rows: list[dict]) -> None:
             print(f"{ours} / {rival}: mean {geometric_mean(ratios):.3f}, lowest {min(ratios):.3f}")
 
 
-def main() -> None:
+def main(scratch: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", help="in place of the suite and the other types")
     parser.add_argument("--out", type=Path, default=Path("versus_cublas.json"))
     parser.add_argument("--nvidia-only", action="store_true", help="leave PyTorch and Triton out")
     parser.add_argument("--trials", type=int, default=128, help="for each shape")
     parser.add_argument("--reuse", action="store_true", help="race the winners in --out again")
+    parser.add_argument("--db", type=Path, default=scratch, help="a new file, to keep the trials")
     options = parser.parse_args()
     gpu = find_gpus([0])[0]
 
@@ -119,7 +120,7 @@ def main() -> None:
     if options.reuse:
         groups = [json.loads(options.out.read_text())["rows"]]
     else:
-        groups = tune_side_by_side(options.shapes, options.trials)
+        groups = tune_side_by_side(options.db, options.shapes, options.trials)
     print(f"On {gpu.name}. Each ratio is that time over tiletune's.")
     with alone_on(gpu):
         bench = CupyBench(gpu, BinaryCache.from_environment())
@@ -135,4 +136,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with new_database() as path:
+        main(path)
