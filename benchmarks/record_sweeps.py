@@ -9,15 +9,17 @@ same space share their binaries. After Ctrl-C, the same command goes on where it
 
 import argparse
 import csv
-import json
 import os
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import tiletune
 from benchmarks.replay_records import SUFFIX, known_of_others, read_records
 from tiletune.answers.prediction import predict
 from tiletune.evaluator.workers.local_ray import local_ray
+from tiletune.model.config import Config
 from tiletune.model.problem import Problem
 from tiletune.search.report import JobReport
 
@@ -34,64 +36,74 @@ VARIED = (
     # Many tiles, and ragged.
     "1024x4096x4096 1536x1536x1536 2048x6144x2048 2560x2560x2560 1000x1000x1000 1500x3000x2040"
 )
-# A job's start-up is shared by its sizes, and its records are written when it ends.
-SIZES_A_JOB = 11
+# They take turns on the GPU, so that it is not idle while one of them validates or compiles.
+JOBS_AT_ONCE = 4
 PREDICTION_ROUNDS = 3
 
 
 class Sweep:
-    def __init__(self, folder: Path, family: str) -> None:
+    def __init__(self, folder: Path, family: str, sampled: int, guided: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.family = folder, family
+        self.trials = {"random": sampled, "guided": guided}
         self.db = folder / "sweeps.db"
-        self._valid_path = folder / "valid_configs.json"
-        self.valid = json.loads(self._valid_path.read_text()) if self._valid_path.exists() else {}
 
-    def search(self, shapes: list[str], strategy: str, trials: int) -> None:
+    def record(self, shapes: list[str]) -> None:
+        with local_ray(len(os.sched_getaffinity(0))):
+            for strategy, trials in self.trials.items():
+                self._search(shapes, strategy, trials)
+        for shape in shapes:
+            self._export(shape)
+
+    def measure(self, missing: list[tuple[str, Config]]) -> None:
+        with local_ray(2):
+            for shape, config in missing:
+                self._tune(shape, strategy="exhaustive", knobs=config.knobs, cpus=2)
+                self._export(shape)
+
+    def unrecorded_predictions(self) -> list[tuple[str, Config]]:
+        records, missing = read_records(self.folder), []
+        for record in records:
+            config = next(predict(record.problem, record.arch, known_of_others(record, records)))
+            if config.family == self.family and record.time_us(config) is None:
+                missing.append((record.problem.shape, config))
+        return missing
+
+    def _search(self, shapes: list[str], strategy: str, trials: int) -> None:
         wanted = [str(Problem.parse(shape)) for shape in shapes], strategy, trials
         jobs = tiletune.jobs(db=self.db) if self.db.exists() else []
         fields = ("problems", "strategy", "trials")
         earlier = next((j for j in jobs if tuple(map(j.request.get, fields)) == wanted), None)
         if earlier is None:
-            report = self.tune(*shapes, strategy=strategy, trials=trials)
+            self._tune(*shapes, strategy=strategy, trials=trials)
         elif earlier.state != "done":
-            report = finished(tiletune.resume(earlier.job, db=self.db))
-        else:
-            return
-        self.valid |= {result.shape: result.valid for result in report.results}
-        self._valid_path.write_text(json.dumps(self.valid))
+            require_done(tiletune.resume(earlier.job, db=self.db))
 
-    def tune(self, *shapes: str, **options: object) -> JobReport:
+    def _tune(self, *shapes: str, **options: object) -> None:
         common = {"family": self.family, "seed": 0, "devices": [0], "db": self.db}
-        return finished(tiletune.tune(*shapes, **common, **options))
+        require_done(tiletune.tune(*shapes, **common, **options))
 
-    def export(self, shape: str) -> None:
+    def _export(self, shape: str) -> None:
         path = self.folder / f"{shape}{SUFFIX}"
         tiletune.export_results(path, shape=shape, family=self.family, db=self.db)
 
-    def measure_predictions(self) -> bool:
-        """Whether any was missing. A new time may in turn change another size's prediction."""
-        records, any_missing = read_records(self.folder), False
-        for record in records:
-            config = next(predict(record.problem, record.arch, known_of_others(record, records)))
-            if config.family == self.family and record.time_us(config) is None:
-                self.tune(record.problem.shape, strategy="exhaustive", knobs=config.knobs)
-                self.export(record.problem.shape)
-                any_missing = True
-        return any_missing
 
-
-def finished(report: JobReport) -> JobReport:
+def require_done(report: JobReport) -> None:
     counts = {status: count for status, count in report.counts.items() if count}
     print(f"Job {report.job} on {report.gpu}: {counts} in {report.seconds:.0f} s", flush=True)
+    for each in report.results:
+        print(f"  {each.shape:20} {each.tried:,} of {each.valid:,} valid configs")
     if report.state != "done":
         sys.exit("Stopped. The same command goes on from here.")
-    return report
 
 
 def all_shapes() -> list[str]:
     with Path(__file__).with_name("suite.csv").open(newline="") as file:
         return ["{m}x{n}x{k}".format(**row) for row in csv.DictReader(file)] + VARIED.split()
+
+
+def dealt(items: list) -> list[list]:
+    return [items[first::JOBS_AT_ONCE] for first in range(min(JOBS_AT_ONCE, len(items)))]
 
 
 def main() -> None:
@@ -102,22 +114,14 @@ def main() -> None:
     parser.add_argument("--sampled", type=int, default=1000)
     parser.add_argument("--guided", type=int, default=128)
     options = parser.parse_args()
-    sweep, shapes = Sweep(options.folder, options.family), options.shape or all_shapes()
-    with local_ray(len(os.sched_getaffinity(0))):
-        for start in range(0, len(shapes), SIZES_A_JOB):
-            group = shapes[start : start + SIZES_A_JOB]
-            sweep.search(group, "random", options.sampled)
-            sweep.search(group, "guided", options.guided)
-            for shape in group:
-                sweep.export(shape)
+    sweep = Sweep(options.folder, options.family, options.sampled, options.guided)
+    with ProcessPoolExecutor(JOBS_AT_ONCE, get_context("spawn")) as processes:
+        list(processes.map(sweep.record, dealt(options.shape or all_shapes())))
+        # A new time may in turn change another size's prediction.
         for _ in range(PREDICTION_ROUNDS):
-            if not sweep.measure_predictions():
+            if not (missing := sweep.unrecorded_predictions()):
                 break
-    for record in read_records(options.folder):
-        count, valid = len(record.times_us), sweep.valid[record.problem.shape]
-        print(
-            f"{record.problem.shape:20} {count:,} of {valid:,} valid configs: {count / valid:.1%}"
-        )
+            list(processes.map(sweep.measure, dealt(missing)))
 
 
 if __name__ == "__main__":

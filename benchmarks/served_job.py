@@ -73,7 +73,9 @@ def follow(client: httpx.Client, number: int, until: Callable[[Json], bool] = ha
 
 
 def tried(job: Json) -> int:
-    return int(sum(count for status, count in job["counts"].items() if status != "rejected"))
+    """On a GPU, `compiled` is a config that was waiting for its trial when the driver died."""
+    no_trials = ("rejected", "compiled") if job["gpu"] else ("rejected",)
+    return int(sum(count for status, count in job["counts"].items() if status not in no_trials))
 
 
 def stored_rows(db: Location, job: int) -> Counter[tuple[object, ...]]:

@@ -33,6 +33,8 @@ class Family(ABC):
     rules_edition = ""
     # Whether its default config runs before any other, for the winner to be compared with.
     has_baseline = False
+    # The knobs that say how the work is cut up, where the others only adjust a cut.
+    cutting_knobs: tuple[str, ...] = ()
     # Their product is its analytic model, in microseconds.
     cost_factors: tuple[CostFactor, ...] = ()
 

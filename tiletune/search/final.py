@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from itertools import islice
 
-from tiletune.answers.ranking import ENTRY_MARGIN, Placed, ranking
+from tiletune.answers.ranking import Placed, ranking
 from tiletune.answers.versions import is_current
 from tiletune.db.outcomes import Outcomes
 from tiletune.db.records import Scope, StoredMeasurement
@@ -15,9 +15,8 @@ from tiletune.evaluator.workers.gpu_lane import GpuLane
 from tiletune.evaluator.workers.worker import ATTEMPTS
 from tiletune.kernels.family import Family
 from tiletune.model.outcome import Failure
+from tiletune.search.entrants import MOST_CONSIDERED, choose_entrants
 from tiletune.search.running_job import RunningJob
-
-_MAX_ENTRANTS = 32
 
 
 def hold_final(job: RunningJob, scope: Scope, families: Mapping[str, Family]) -> bool:
@@ -58,14 +57,13 @@ def _entrants(
 ) -> dict[str, StoredMeasurement]:
     """None, if the last final has already judged them."""
     ranked = (e for e in ranking(outcomes, scope, families) if _family(e) in families)
-    leading = list(islice(ranked, _MAX_ENTRANTS))
+    leading = list(islice(ranked, MOST_CONSIDERED))
     last = outcomes.latest_final(scope)
     stored = outcomes.measurements([scope], kernel.config().id) if kernel else ()
     baseline = [m for m in stored if is_current(outcomes, m, families)]
     if not leading:
         return {}
-    cutoff_us = ENTRY_MARGIN * min(entry.measurement.timing.median_us for entry in leading)
-    entrants = [e.measurement for e in leading if e.final or e.timing.median_us <= cutoff_us]
+    entrants = choose_entrants(leading, families)
     if last and leading[0].final and all(m.measured_at < last.measured_at for m in entrants):
         finalists = [measurement for measurement, _ in last.finalists]
         if all(measurement in finalists for measurement in baseline):

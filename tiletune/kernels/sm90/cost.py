@@ -95,8 +95,9 @@ def _details(knobs: Knobs, problem: Problem, arch: str) -> float:
     )
 
 
+CUTTING_KNOBS = ("tile_m", "tile_n", "atom_layout", "cluster", "schedule", "split_k")
 COST_FACTORS = (
-    CostFactor(("tile_m", "tile_n", "atom_layout", "cluster", "schedule", "split_k"), _cut_us),
+    CostFactor(CUTTING_KNOBS, _cut_us),
     CostFactor(("tile_m", "tile_n", "tile_k", "stages"), _pipeline_depth),
     CostFactor(("tile_k", "split_k"), _padded_k),
     CostFactor(("swizzle", "l2_policy", "launch", "prefetch"), _details),

@@ -7,7 +7,7 @@ from tiletune.hardware.architectures import ARCHITECTURES
 from tiletune.hardware.mma_atoms import wgmma_name
 from tiletune.kernels.family import Family, KnobValues
 from tiletune.kernels.knobs import CTA_GROUP, CTA_ORDER, choice_knob, count_knob, grid_knob
-from tiletune.kernels.sm90.cost import COST_FACTORS
+from tiletune.kernels.sm90.cost import COST_FACTORS, CUTTING_KNOBS
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS, SWIZZLE_BYTES, Plan
 from tiletune.kernels.sm90.render import render
 from tiletune.kernels.sm90.starts import promising_configs
@@ -33,7 +33,7 @@ _FOR_STREAMING: KnobValues = {
 _FOR_FEW_TILES: KnobValues = {
     **_FOR_STREAMING,
     "tile_m": (16, 32, 64, 128),
-    "tile_n": (16, 32, 48, 64, 96, 128, 192, 256),
+    "tile_n": (*range(16, 129, 16), 192, 256),
     "atom_layout": ("1x1x1", "2x1x1"),
     "stages": (3, 4, 6, 8, 12),
     "cluster": ("1x1", "2x1", "1x2"),
@@ -52,6 +52,7 @@ def _parse_swizzle(text: str) -> str:
 class Sm90Family(Family):
     name = "sm90"
     archs = ("sm90",)
+    cutting_knobs = CUTTING_KNOBS
     cost_factors = COST_FACTORS
     knobs = (
         count_knob("tile_m", "rows of the CTA tile", 128, (64, 128, 192, 256)),
