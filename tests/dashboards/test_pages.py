@@ -37,7 +37,7 @@ def test_every_kind_of_link_leads_to_a_page_where_text_stays_text(serving, fille
     ("path", "words"),
     [
         ("/", "No job has run yet"),
-        ("/best", "Nothing has been timed"),
+        ("/best?shipped=false", "Nothing has been timed"),
         ("/failures", "Nothing has"),
     ],
 )

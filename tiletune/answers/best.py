@@ -1,18 +1,22 @@
 """The best configs: those that were measured, or else those that are predicted."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Unpack
 
 from tiletune.answers.places import top_places
 from tiletune.answers.predicted import Prediction, predictions
 from tiletune.answers.ranking import Result
 from tiletune.answers.selection import KernelName, Selection
+from tiletune.answers.shipped import models_asked_for, pointer_to
 from tiletune.answers.versions import edited_file
 from tiletune.db.database import Location, database_path, reading
 from tiletune.db.leaders import timed_scopes
+from tiletune.db.location import SHIPPED
 from tiletune.db.outcomes import Outcomes
 from tiletune.db.records import Scope
 from tiletune.model.errors import InputError, NotFoundError, at_least_one
+from tiletune.model.outcome import RUN_FAILURE_STATUSES
 from tiletune.model.problem import Shape, Variant
 
 
@@ -68,18 +72,35 @@ def _leaders(
             # With no built-in kernel tuned for it, the question must be about a user's.
             loosely = Selection.parse(shape, variant, gpu, kernel=kernel).scopes(outcomes)
             scopes += [scope for scope in loosely if scope.operation.kernel]
-        found = {
-            scope: [entry.result() for entry in places]
-            for scope, places in top_places(outcomes, scopes, top).items()
-        }
-        if found:
+        if found := _measured(outcomes, scopes, top, database_path(db) == SHIPPED):
             return found
-        if shape is not None and (predicted := predictions(outcomes, selection, top, db)):
-            return predicted
+        with reading(SHIPPED) as package:
+            shipped = Outcomes(package)
+            models = models_asked_for(selection, outcomes, shipped)
+            matching = [scope for scope in selection.scopes(shipped) if scope.gpu in models]
+            if found := _measured(shipped, _never_run(outcomes, matching), top, True):
+                return found
+            if shape is not None and (guess := predictions(outcomes, shipped, selection, top, db)):
+                return guess
+            pointer = "" if models or kernel else pointer_to(shipped.scope_list.models)
         raise NotFoundError(
             f"{database_path(db)} has no timing for {selection.label}: "
-            + _what_it_has(outcomes, scopes)
+            f"{_what_it_has(outcomes, scopes)}{pointer}"
         )
+
+
+def _measured(
+    outcomes: Outcomes, scopes: list[Scope], top: int, shipped: bool
+) -> dict[Scope, list[Result]]:
+    return {
+        scope: [replace(entry.result(), shipped=shipped) for entry in places]
+        for scope, places in top_places(outcomes, scopes, top).items()
+    }
+
+
+def _never_run(outcomes: Outcomes, scopes: list[Scope]) -> list[Scope]:
+    """A config that has failed on the asker's own card must not come back as the winner."""
+    return [s for s in scopes if not next(outcomes.failures([s], RUN_FAILURE_STATUSES), None)]
 
 
 def _what_it_has(outcomes: Outcomes, scopes: list[Scope]) -> str:

@@ -7,14 +7,15 @@ from typing import Literal
 
 from tiletune.answers.reproduce import tune_command
 from tiletune.answers.selection import Selection, Where
+from tiletune.answers.shipped import models_asked_for
 from tiletune.answers.versions import is_current
-from tiletune.db.database import Location
+from tiletune.db.database import Location, database_path
+from tiletune.db.location import SHIPPED
 from tiletune.db.outcomes import Outcomes
 from tiletune.db.records import Scope
 from tiletune.hardware.architectures import ARCHITECTURES
 from tiletune.model.config import KnobValue
 from tiletune.model.outcome import RUN_FAILURE_STATUSES
-from tiletune.model.problem import Variant
 
 
 @dataclass(frozen=True)
@@ -30,32 +31,38 @@ class Prediction(Where):
     # Measured problems, the most alike first.
     drew_on: Sequence[str]
     command: str
+    # Some of those came with the package.
+    shipped: bool
 
 
 def predictions(
-    outcomes: Outcomes, selection: Selection, top: int, db: Location
+    outcomes: Outcomes, shipped: Outcomes, selection: Selection, top: int, db: Location
 ) -> dict[Scope, list[Prediction]]:
     """For each GPU model that has results of its own to draw on."""
     if selection.kernel:
         # Only its file knows which configs are valid, and no question runs a user's code.
         return {}
     problem = selection.problem
-    on_gpus = Selection.parse(None, Variant(), selection.gpu).scopes(outcomes)
-    scopes = dict.fromkeys(
-        Scope(s.arch, problem.operation, problem, s.gpu) for s in on_gpus if s.gpu
-    )
-    return {scope: found for scope in scopes if (found := _on_one_model(outcomes, scope, top, db))}
+    archs = {scope.gpu: scope.arch for each in (shipped, outcomes) for scope in each.scopes}
+    models = models_asked_for(selection, outcomes, shipped)
+    scopes = [Scope(archs[model], problem.operation, problem, model) for model in models]
+    return {s: found for s in scopes if (found := _on_one_model(outcomes, shipped, s, top, db))}
 
 
-def _on_one_model(outcomes: Outcomes, scope: Scope, top: int, db: Location) -> list[Prediction]:
+def _on_one_model(
+    outcomes: Outcomes, shipped: Outcomes, scope: Scope, top: int, db: Location
+) -> list[Prediction]:
     # A measured answer starts sooner without the rules.
-    from tiletune.answers.prediction import predict
+    from tiletune.answers.prediction import nearest, predict
     from tiletune.answers.similar_sizes import similar_sizes
 
     assert scope.problem
     matrices_bytes = scope.problem.input_bytes + scope.problem.output_bytes
-    fits = matrices_bytes <= ARCHITECTURES[scope.arch].max_memory_bytes
-    if not fits or not (known := similar_sizes(outcomes, scope)):
+    if matrices_bytes > ARCHITECTURES[scope.arch].max_memory_bytes:
+        return []
+    own = {} if database_path(db) == SHIPPED else similar_sizes(outcomes, scope)
+    known = nearest(scope.problem, {**similar_sizes(shipped, scope, any_source=True), **own})
+    if not known:
         return []
     failures = outcomes.failures([scope, scope.for_any_problem], RUN_FAILURE_STATUSES)
     failed = {each.config.id for each in failures if is_current(outcomes, each)}
@@ -71,6 +78,7 @@ def _on_one_model(outcomes: Outcomes, scope: Scope, top: int, db: Location) -> l
             tflops=None,
             drew_on=list(map(str, known)),
             command=tune_command(scope.problem, db),
+            shipped=not known.keys() <= own.keys(),
         )
         for config in islice(configs, top)
     ]

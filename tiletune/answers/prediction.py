@@ -60,10 +60,15 @@ def likeness(problem: Problem, other: Problem) -> float:
     return 1 / (1 + distance) ** 3
 
 
+def nearest(problem: Problem, known: Known) -> Known:
+    """What a prediction draws on, the most alike first."""
+    sizes = sorted(known, key=lambda other: -likeness(problem, other))[:SIZES_DRAWN_ON]
+    return {other: known[other][:CONFIGS_PER_SIZE] for other in sizes if likeness(problem, other)}
+
+
 def predict(problem: Problem, arch: str, known: Known) -> Iterator[Config]:
     """Built-in configs that the rules pass for the problem, the likeliest to win first."""
-    nearest = sorted(known, key=lambda other: -likeness(problem, other))[:SIZES_DRAWN_ON]
-    near = {other: known[other][:CONFIGS_PER_SIZE] for other in nearest if likeness(problem, other)}
+    near = nearest(problem, known)
     for family in FAMILIES.values():
         if arch in family.archs and not family.refusal(problem.operation):
             yield from _ranked(family, problem, arch, near)

@@ -50,6 +50,8 @@ class Result(Where):
     # Of the card, just after this timing. None where its driver did not say.
     clock_mhz: float | None
     power_limit_w: float | None
+    # It came with the package, and was not measured on the asker's own card.
+    shipped: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import shlex
 
 from tiletune.db.database import Location, database_path
+from tiletune.db.location import SHIPPED
 from tiletune.db.records import Scope, StoredKernel
 from tiletune.kernels import FAMILIES
 from tiletune.model.config import Config
@@ -31,7 +32,8 @@ def command_for(
 
 
 def tune_command(problem: Problem, db: Location, *options: object) -> str:
-    return command(db, "tune", *problem_options(problem), *options)
+    writable = None if database_path(db) == SHIPPED else db
+    return command(writable, "tune", *problem_options(problem), *options)
 
 
 def problem_options(problem: Problem) -> list[object]:

@@ -69,7 +69,7 @@ class Selection:
     def among(self, outcomes: Outcomes, scopes: Iterable[Scope]) -> list[Scope]:
         found = [scope for scope in scopes if not self.wanted or self._matches(scope)]
         if self.gpu:
-            models = self._models(outcomes.scope_list.models)
+            models = self.models(outcomes.scope_list.models)
             found = [scope for scope in found if scope.gpu is None or scope.gpu in models]
         for kernel in filter(None, map(outcomes.kernel, found if self.kernel_path else ())):
             if are_two_files(self.kernel_path, kernel.path):
@@ -86,8 +86,8 @@ class Selection:
                 return False
         return True
 
-    def _models(self, models: set[GpuModel]) -> set[GpuModel]:
-        """A whole name wins over the longer names that contain it."""
+    def models(self, models: set[GpuModel]) -> set[GpuModel]:
+        """Those that `gpu` names. A whole name wins over the longer names that contain it."""
         part = (self.gpu or "").strip().casefold()
         whole = {model for model in models if model.name.casefold() == part}
         return whole or {model for model in models if part in str(model).casefold()}

@@ -15,18 +15,24 @@ _MOST_SIZES_READ = 4 * SIZES_DRAWN_ON
 
 
 def similar_sizes(
-    outcomes: Outcomes, scope: Scope, families: Mapping[str, Family] = FAMILIES
+    outcomes: Outcomes,
+    scope: Scope,
+    families: Mapping[str, Family] = FAMILIES,
+    any_source: bool = False,
 ) -> Known:
-    """The most alike first. Times are the search's, since only finalists have another."""
+    """The most alike first. Times are the search's, since only finalists have another.
+
+    With `any_source`, timings of older kernel source count too, those of this very size included.
+    """
     assert scope.problem
     alike = {
         other: likeness(scope.problem, other.problem)
         for other in outcomes.scopes
-        if other.problem and other.gpu and other.gpu == scope.gpu and other != scope
+        if other.problem and other.gpu and other.gpu == scope.gpu and (any_source or other != scope)
     }
     known = {}
     for other in sorted(filter(alike.get, alike), key=lambda each: -alike[each])[:_MOST_SIZES_READ]:
-        placed = islice(ranking(outcomes, other, families), CONFIGS_PER_SIZE)
+        placed = islice(ranking(outcomes, other, {} if any_source else families), CONFIGS_PER_SIZE)
         timed = [
             (family.config(**each.config.knobs), each.timing.median_us)
             for each in (entry.measurement for entry in placed)

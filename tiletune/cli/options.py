@@ -11,7 +11,7 @@ DbOption = Annotated[
     str | None,
     typer.Option(
         metavar="PATH|URL",
-        help="SQLite file, or postgresql://USER@HOST/NAME.",
+        help="SQLite file, postgresql://USER@HOST/NAME, or :shipped: to read tiletune's own.",
         show_default="TILETUNE_DB, else tiletune.db",
     ),
 ]

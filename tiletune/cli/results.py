@@ -40,6 +40,8 @@ def print_results(results: Sequence["Result"]) -> None:
     winner = results[0]
     stdout.print(f"{winner.problem} on {winner.gpu}", style="bold")
     print_indented(f"{winner.family}: {format_config(winner.config)}")
+    if winner.shipped:
+        print_indented("Shipped with tiletune: measured on another card of this model.", "dim")
     if winner.verdict and winner.vs_cublas:
         verdict = _VERDICTS[winner.verdict].format(
             lead=winner.vs_cublas - 1, lag=1 / winner.vs_cublas - 1
@@ -78,5 +80,6 @@ def print_predictions(predictions: Sequence["Prediction"]) -> None:
     stdout.print(f"{first.problem} on {first.gpu}: predicted, not measured", style="bold yellow")
     for each in predictions:
         print_indented(f"{each.config_id}  {each.family}: {format_config(each.config)}")
-    stdout.print(f"Drawn from: {'; '.join(first.drew_on)}.", soft_wrap=True)
+    source = ", with shipped results" if first.shipped else ""
+    stdout.print(f"Drawn from{source}: {'; '.join(first.drew_on)}.", soft_wrap=True)
     stdout.print(f"To measure it: {first.command}", soft_wrap=True)

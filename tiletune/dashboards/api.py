@@ -1,6 +1,7 @@
 """The HTTP API. Each answer has the fields of the command of the same name."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from http import HTTPStatus
 from itertools import chain, islice
@@ -27,6 +28,7 @@ from tiletune.db.database import reading
 from tiletune.db.jobs import read_jobs
 from tiletune.kernels import FAMILIES
 from tiletune.model.config import KnobValue
+from tiletune.model.errors import NotFoundError
 
 router = APIRouter()
 
@@ -116,7 +118,13 @@ def best_configs(
         batches = (scopes[at : at + size] for at in range(0, len(scopes), size))
         tops = (each for batch in batches for each in top_places(browser, batch, top).values())
         placed = islice(chain.from_iterable(tops), asked.offset, end)
-        return _page(request, asked, [each.result() for each in placed])
+        results = [each.result() for each in placed]
+        is_untuned = not results and not any(scope.gpu for scope in scopes)
+    if is_untuned:
+        # The shipped results may answer.
+        with suppress(NotFoundError):
+            results = leaderboard(top=top, db=service.db, **question)[asked.offset : end]
+    return _page(request, asked, results)
 
 
 @router.get("/failures", response_model=list[FailedConfig], operation_id="failures")

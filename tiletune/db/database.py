@@ -10,8 +10,8 @@ from sqlalchemy import Connection, Engine, NullPool, create_engine, event, text
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from tiletune.db import postgres, schema, sqlite
+from tiletune.db.location import SHIPPED, Place, locate, printable
 from tiletune.db.location import Location as Location
-from tiletune.db.location import Place, locate, printable
 from tiletune.db.mounts import allows_wal
 from tiletune.db.tables import REVISION, VERSION_TABLE, metadata
 from tiletune.db.transactions import NAME, PATIENCE, PatientConnection, write_error
@@ -68,6 +68,8 @@ def writing(location: Location, patience: Patience | None = None) -> Iterator[En
     """
     place = locate(location)
     name = printable(place)
+    if name == SHIPPED:
+        raise InputError(f"{SHIPPED} is read-only: `tiletune import {SHIPPED}` copies it")
     if isinstance(place, Path):
         uses_wal = allows_wal(place)
         engine, lock = sqlite.writing_engine(place.absolute()), sqlite.lock

@@ -57,13 +57,14 @@ def measured_since(
     return [measurement_of(row, known.by_id[row.scope_id]) for row in rows]
 
 
-def timed_scopes(outcomes: Outcomes) -> list[Scope]:
+def timed_scopes(outcomes: Outcomes, limit: int | None = None) -> list[Scope]:
     """Those with a standing measurement, of whichever source, oldest first."""
     known = tables.scopes.c.id
     one = select(_timed.c.id).where(_timed.c.scope_id == known, tables.standing(_timed)).limit(1)
     query = select(known).where(one.order_by(_timed.c.time_us).scalar_subquery().is_not(None))
     by_id = outcomes.scope_list.by_id
-    return [by_id[scope_id] for scope_id in outcomes.connection.scalars(query.order_by(known))]
+    found = outcomes.connection.scalars(query.order_by(known).limit(limit))
+    return [by_id[scope_id] for scope_id in found]
 
 
 def clear_leaders(

@@ -14,6 +14,10 @@ Location = str | os.PathLike[str] | None
 # A SQLite file, or a PostgreSQL database.
 Place = Path | URL
 
+# The read-only database of real measurements that comes with the package.
+SHIPPED = ":shipped:"
+SHIPPED_FILE = Path(__file__).with_name("shipped.sqlite")
+
 _POSTGRES_SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
 _FORMS = "a path, sqlite:///PATH or postgresql://USER@HOST/NAME"
 # A mistyped URL or a libpq string would else become the name of a file.
@@ -28,6 +32,8 @@ def locate(location: Location) -> Place:
     given = str(os.environ.get("TILETUNE_DB") or "tiletune.db" if location is None else location)
     if "\0" in given:
         raise InputError("the database's name has a NUL character")
+    if given == SHIPPED:
+        return SHIPPED_FILE
     if not _MEANT_AS_URL.search(given):
         return _at_home(given)
     url = None
@@ -58,6 +64,8 @@ def locate(location: Location) -> Place:
 
 def printable(place: Place) -> Path | str:
     """A URL loses its password, and so still works where PGPASSWORD or ~/.pgpass gives that."""
+    if place == SHIPPED_FILE:
+        return SHIPPED
     return place if isinstance(place, Path) else _without_secrets(place).render_as_string()
 
 

@@ -13,6 +13,7 @@ from tiletune.dashboards.charts.roofline import roofline_chart
 from tiletune.dashboards.questions import OnGpu, Paged
 from tiletune.dashboards.rendering import render
 from tiletune.dashboards.service import Served
+from tiletune.dashboards.shelf import Shelf
 from tiletune.db.browse import Browser
 from tiletune.db.database import Location, reading
 from tiletune.kernels import FAMILIES
@@ -24,13 +25,15 @@ router = APIRouter()
 class Table(Paged, OnGpu):
     sort: Column = "shape"
     order: Literal["ascending", "descending"] = "ascending"
+    shipped: bool | None = None
 
 
 @router.get("/best")
 def best(request: Request, service: Served, asked: Annotated[Table, Query()]) -> Response:
-    with reading(service.db) as connection:
+    shelf = Shelf.to_browse(asked.shipped, service)
+    with reading(shelf.db) as connection:
         browser = Browser(connection)
-        scopes, ids = asked.selection.scopes(browser), browser.ids_by_scope
+        scopes, ids = asked.selection.scopes(browser), shelf.numbers(browser)
         page = page_of_winners(
             browser, scopes, asked.sort, asked.order == "descending", asked.limit, asked.offset
         )
@@ -41,12 +44,13 @@ def best(request: Request, service: Served, asked: Annotated[Table, Query()]) ->
         request,
         "best.html",
         asked=asked,
+        shelf=shelf,
         filters={name: getattr(asked, name) for name in OnGpu.model_fields},
         rows=winners,
         ids=ids,
         total=page.total,
         stale=page.stale,
-        predicted=_predicted(asked, service.db) if asked.shape and not page.total else [],
+        predicted=_predicted(asked, shelf.db) if asked.shape and not page.total else [],
         gpus=sorted({scope.gpu.name for scope in tuned if scope.gpu}),
         dtypes=sorted({scope.operation.dtype for scope in tuned} - {""}),
         kernels=sorted({scope.operation.kernel for scope in tuned} - {""}),

@@ -15,9 +15,10 @@ from tiletune.dashboards.pages.config_parts import (
     pictures_of,
     users_sources,
 )
-from tiletune.dashboards.questions import Count, Question, naming
+from tiletune.dashboards.questions import Question, naming
 from tiletune.dashboards.rendering import render
 from tiletune.dashboards.service import Served
+from tiletune.dashboards.shelf import ProblemNumber, Shelf
 from tiletune.db.browse import Browser
 from tiletune.db.database import Location, reading
 from tiletune.db.records import Scope
@@ -33,7 +34,7 @@ Window = Literal["16x16", "64x32"]
 
 class View(Question):
     # The number of a scope. Without one, `why` chooses among the config's outcomes.
-    problem: Count | None = None
+    problem: ProblemNumber | None = None
     operand: Literal["A", "B"] = "A"
     window: Window = "16x16"
 
@@ -42,29 +43,31 @@ class View(Question):
 def config(
     request: Request, service: Served, config_id: str, asked: Annotated[View, Query()]
 ) -> Response:
-    with reading(service.db) as connection:
+    shelf = Shelf.holding(asked.problem, service)
+    with reading(shelf.db) as connection:
         browser = Browser(connection)
-        found = config_by_id(browser, config_id, service.db)
+        found = config_by_id(browser, config_id, shelf.db)
         history = config_history(browser, found)
-        scope = browser.scopes_by_id.get(asked.problem or 0)
+        scope = shelf.scope(browser, asked.problem)
         if asked.problem and not scope:
             raise NotFoundError(f"there is no problem {asked.problem}")
         if scope and not _could_run(found, scope):
             raise NotFoundError(
                 f"config {found.id} is of another kernel than problem {asked.problem}"
             )
-        answer = _explain(found.id, scope, service.db)
+        answer = _explain(found.id, scope, shelf.db)
         likely = ([scope] if scope else []) + [entry.scope for entry in history]
         scope = _scope_of(answer, likely + browser.scopes) if answer else next(iter(likely), None)
         if scope is None:
             raise NotFoundError(f"config {found.id} has no outcome")
         description = description_of(browser, found, scope)
-        ids = browser.ids_by_scope
+        ids = shelf.numbers(browser)
     family, kernel = FAMILIES.get(found.family), built_in_kernel(found, scope)
     return render(
         request,
         "config.html",
         config=found,
+        shelf=shelf,
         scope=scope,
         ids=ids,
         answer=answer,

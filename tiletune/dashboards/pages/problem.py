@@ -10,9 +10,10 @@ from tiletune.answers.importance import knob_effects
 from tiletune.answers.landscape import MAX_TRIALS, heat_map, of_family, read_trials
 from tiletune.answers.ranking import ranking
 from tiletune.dashboards.charts.heat import heat_chart
-from tiletune.dashboards.questions import Question, Serial, Text, naming
+from tiletune.dashboards.questions import Question, Text, naming
 from tiletune.dashboards.rendering import render
 from tiletune.dashboards.service import Served
+from tiletune.dashboards.shelf import ProblemNumber, Shelf
 from tiletune.db.browse import Browser
 from tiletune.db.database import reading
 from tiletune.model.errors import NotFoundError, one_of
@@ -33,11 +34,12 @@ class View(Question):
 
 @router.get("/problems/{number}")
 def problem(
-    request: Request, service: Served, number: Serial, asked: Annotated[View, Query()]
+    request: Request, service: Served, number: ProblemNumber, asked: Annotated[View, Query()]
 ) -> Response:
-    with reading(service.db) as connection:
+    shelf = Shelf.holding(number, service)
+    with reading(shelf.db) as connection:
         browser = Browser(connection)
-        scope = browser.scopes_by_id.get(number)
+        scope = shelf.scope(browser, number)
         if not (scope and scope.problem and scope.gpu):
             raise NotFoundError(f"there is no problem {number}")
         leading = list(islice(ranking(browser, scope), _LISTED))
@@ -63,6 +65,7 @@ def problem(
         request,
         "problem.html",
         number=number,
+        shelf=shelf,
         filters=naming(scope),
         most_values=_MAX_AXIS_VALUES,
         scope=scope,

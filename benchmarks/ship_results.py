@@ -1,0 +1,30 @@
+"""Writes the database that comes with the package, from those of the benchmarks.
+
+Usage: python -m benchmarks.ship_results DATABASE...
+"""
+
+import sqlite3
+import sys
+from contextlib import closing
+
+import tiletune
+from benchmarks.scratch import new_database
+from tiletune.answers.prediction import CONFIGS_PER_SIZE
+from tiletune.db.location import SHIPPED_FILE
+
+
+def main(*sources: str) -> None:
+    with new_database() as db:
+        for source in sources:
+            best = db.with_name("best.tiletune")
+            tiletune.export_results(best, top=CONFIGS_PER_SIZE, db=source)
+            tiletune.import_results(best, db=db)
+        SHIPPED_FILE.unlink(missing_ok=True)
+        with closing(sqlite3.connect(db)) as connection:
+            connection.execute("VACUUM INTO ?", [str(SHIPPED_FILE)])
+    sizes = len(tiletune.leaderboard(db=SHIPPED_FILE))
+    print(f"{SHIPPED_FILE.name}: {sizes} problems in {SHIPPED_FILE.stat().st_size:,} bytes")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

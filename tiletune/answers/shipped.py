@@ -1,0 +1,20 @@
+"""When the results that come with the package stand in for a database's own."""
+
+from collections.abc import Iterable
+
+from tiletune.answers.selection import Selection
+from tiletune.db.outcomes import Outcomes
+from tiletune.model.gpu import GpuModel
+
+
+def models_asked_for(selection: Selection, own: Outcomes, shipped: Outcomes) -> list[GpuModel]:
+    """The database's own. Only a question that names a GPU which it lacks gets a shipped one."""
+    models = selection.models(own.scope_list.models)
+    if not models and selection.gpu:
+        models = selection.models(shipped.scope_list.models)
+    return sorted(models, key=str)
+
+
+def pointer_to(models: Iterable[GpuModel]) -> str:
+    names = sorted(model.name for model in models)
+    return "".join(f"; for the results that come with tiletune, give --gpu {n!r}" for n in names)
