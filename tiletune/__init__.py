@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tiletune.dashboards.server import serve as serve
     from tiletune.evaluator.check.verdict import check as check
     from tiletune.evaluator.check.verdict import check_file as check_file
+    from tiletune.kernel_export.exporting import export_kernel as export_kernel
     from tiletune.model.errors import InputError as InputError
     from tiletune.model.errors import NotFoundError as NotFoundError
     from tiletune.model.errors import TiletuneError as TiletuneError
@@ -52,6 +53,7 @@ _EXPORTS = {
     "replay": "tiletune.search.replay",
     "serve": "tiletune.dashboards.server",
     "export_results": "tiletune.transfer.exporting",
+    "export_kernel": "tiletune.kernel_export.exporting",
     "import_results": "tiletune.transfer.importing",
     "withdraw": "tiletune.answers.withdrawal",
     "resume": "tiletune.search.tune",

@@ -8,6 +8,7 @@ import typer
 from tiletune.cli.banks import banks
 from tiletune.cli.best import best
 from tiletune.cli.check import check
+from tiletune.cli.export_kernel import kernel
 from tiletune.cli.failures import failures
 from tiletune.cli.init import include_path, init
 from tiletune.cli.jobs import cancel, jobs
@@ -37,6 +38,7 @@ app.command()(withdraw)
 app.command()(serve)
 app.command()(shapes)
 app.command()(replay)
+export.command()(kernel)
 app.add_typer(export, name="export")
 app.command("import")(import_results)
 app.command()(init)

@@ -11,6 +11,7 @@ from cuda.bindings import driver
 from tiletune.evaluator.bench import Runnable
 from tiletune.evaluator.gpu.matrix import FACTORS, Matrix, Operands
 from tiletune.hardware.architectures import TMA_PITCH_ALIGNMENT
+from tiletune.hardware.tensor_maps import TMA_SWIZZLES, TMA_TYPES
 from tiletune.model.kernel import Argument, Extent, Factor, Launch, Pointer, TensorMap, Workspace
 from tiletune.model.problem import Problem
 
@@ -18,15 +19,6 @@ from tiletune.model.problem import Problem
 Call = Callable[[], None]
 
 _TENSOR_MAP_BYTES = 128
-_SWIZZLES = {16: "NONE", 32: "32B", 64: "64B", 128: "128B"}
-# As TFLOAT32, TMA rounds an fp32 to the nearest, where the MMA would cut it short.
-_TMA_TYPES = {
-    "bf16": "UINT16",
-    "f16": "UINT16",
-    "e4m3": "UINT8",
-    "tf32": "TFLOAT32",
-    "f32": "UINT32",
-}
 
 
 class Loaded(Protocol):
@@ -134,7 +126,7 @@ def _dependent_launch() -> driver.CUlaunchAttribute:
 def _encode(tensor_map: TensorMap, matrix: Matrix) -> bytes:
     if matrix.pitch % TMA_PITCH_ALIGNMENT:
         return bytes(_TENSOR_MAP_BYTES)
-    data_type, swizzle = _TMA_TYPES[matrix.dtype], _SWIZZLES[tensor_map.swizzle_bytes]
+    data_type, swizzle = TMA_TYPES[matrix.dtype], TMA_SWIZZLES[tensor_map.swizzle_bytes]
     encoded = checked(
         driver.cuTensorMapEncodeTiled(
             getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{data_type}"),

@@ -1,0 +1,169 @@
+"""Exports go through the real nvcc, g++ and CUTLASS headers. Stored times are made up."""
+
+import ctypes
+import json
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+import tiletune
+from tests.support.exported import ExportedLauncher, build_library
+from tests.support.stand_in import STAND_IN
+from tests.support.store import SHAPE, SM90, made_up_job
+from tiletune.evaluator.toolchain import cute_folders, find_nvcc
+from tiletune.model.problem import Problem
+
+SMALL = {"tile_m": 16, "tile_n": 48, "atom_layout": "1x1x1"}
+CASES = {
+    "split": ("40x200x1000", SMALL | {"split_k": 3, "cluster": "1x2"}, {}),
+    "transposed": (
+        "200x136x77",
+        {"tile_n": 64, "schedule": "pingpong", "atom_layout": "1x1x1", "launch": "plain"},
+        {"a_major": "m", "b_major": "n", "batch": 2, "dtype": "f16", "epilogue": "beta"},
+    ),
+    "fp8": (
+        "130x99x272",
+        {"tile_n": 32, "tile_k": 128},
+        {"dtype": "e4m3", "epilogue": "alpha,beta,bias"},
+    ),
+    "ampere": ("127x255x62", {"tile_m": 64, "copy_bits": 32}, {"family": "sm80"}),
+}
+INVALID_VALUE = 1
+
+
+def export_cases(folder, suffix):
+    return {
+        name: tiletune.export_kernel(
+            folder / f"{name}{suffix}", shape=shape, knobs=knobs, db=folder / "none.db", **options
+        )
+        for name, (shape, knobs, options) in CASES.items()
+    }
+
+
+def run_host_program(folder, source):
+    (folder / "main.cpp").write_text(source)
+    subprocess.run(["g++", "-std=c++17", "main.cpp"], cwd=folder, check=True)
+    return subprocess.run([folder / "a.out"], capture_output=True, text=True, check=True).stdout
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    """All in one, as no two exports may clash."""
+    folder = tmp_path_factory.mktemp("exports")
+    sources = [each.path for each in export_cases(folder, ".cu").values()]
+    return build_library(folder / "all.so", sources)
+
+
+@pytest.fixture
+def tuned(db):
+    winner = SM90.config(tile_n=128)
+    with made_up_job(db) as job:
+        job.measured(winner, 5)
+        job.final((6,) * 21, {winner: 5})
+    with made_up_job(db, "64x64x64", dtype="f16", b_major="n") as job:
+        job.measured(SM90.config(), 2)
+    return winner
+
+
+@pytest.mark.parametrize(
+    ("pointer", "sizes"),
+    [
+        (256, (40, 200, 1001, 1)),
+        (256, (40, 200, 128, 1)),
+        (256, (0, 200, 1000, 1)),
+        (256, (2**30, 2**30, 1000, 1)),
+        (258, (40, 200, 1000, 1)),
+        (0, (40, 200, 1000, 1)),
+    ],
+)
+def test_the_launcher_refuses_what_its_kernel_cannot_do(library, pointer, sizes):
+    launch, address = ctypes.CDLL(str(library)).tiletune_split, ctypes.c_void_p(pointer)
+    assert launch(address, address, address, *sizes, address, None) == INVALID_VALUE
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CASES)
+def test_an_exported_kernel_verifies(library, bench, name):
+    shape, _, options = CASES[name]
+    variant = {key: value for key, value in options.items() if key != "family"}
+    bench.prepare(Problem.parse(shape, **variant), seed=0)
+    assert ExportedLauncher(bench, library, f"tiletune_{name}").failure() is None
+
+
+def test_cute_and_cutlass_take_the_types(tmp_path):
+    exported = export_cases(tmp_path, ".hpp")
+    expected = {
+        "split": (128, 48 * 64 * 4, "Mainloop::DispatchPolicy::Stages == 4"),
+        "transposed": (128, 64 * 64 * 4, "std::is_same_v<ElementC, half_t>"),
+        "fp8": (256, 32 * 128 * 4, "Gemm::GemmKernel::MaxThreadsPerBlock == 384"),
+        "ampere": (128, 128 * 64 * 3, "size(GmemCopy{}) == 128"),
+    }
+    source = "".join(
+        f"""#include "{name}.hpp"
+        namespace tiletune_{name} {{
+        static_assert(size(Mma{{}}) == {threads} && cosize(SmemLayoutB{{}}) == {elements});
+        static_assert({more});
+        }}
+        """
+        for name, (threads, elements, more) in expected.items()
+    )
+    (tmp_path / "types.cu").write_text(source)
+    options = ["-ptx", "-std=c++17", "-arch=compute_90a", "--expt-relaxed-constexpr"]
+    command = [find_nvcc("nvcc"), *options, f"-I{cute_folders()[0]}", "types.cu"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    notes = "\n".join(exported["split"].notes)
+    assert all(lost in notes for lost in ("tile_m=16", "split_k=3", "prefetch=4"))
+    assert "split_k=3" in (tmp_path / "split.hpp").read_text()
+    assert "tile_m" not in "".join(exported["fp8"].notes)
+
+
+def test_a_size_gives_its_winner_and_a_prediction_says_so(tuned, db, tmp_path, cli):
+    path = tmp_path / "my gemm-1.cu"
+    answer = cli("export", "kernel", path, "--shape", SHAPE, "--db", db, "--json").json
+    assert (answer["name"], answer["config_ids"]) == ("tiletune_my_gemm_1", [tuned.id])
+    assert "predicted" in cli("export", "kernel", path, "--shape=640x512x512", "--db", db).out
+    assert tiletune.export_kernel(path, config_id=tuned.id[:6], db=db).config_ids == [tuned.id]
+
+
+def test_both_tables_hold_each_sizes_winner(tuned, db, tmp_path):
+    tiletune.export_kernel(tmp_path / "best.json", db=db)
+    entries = json.loads((tmp_path / "best.json").read_text())["entries"]
+    assert [(e["m"], e["dtype"], e["cublas_us"]) for e in entries] == [
+        (512, "bf16", 6),
+        (64, "f16", None),
+    ]
+    tiletune.export_kernel(tmp_path / "best.hpp", format="table", db=db)
+    program = """#include <iostream>
+        #include "best.hpp"
+        using namespace tiletune_best;
+        static_assert(!find(64, 64, 64) && find(64, 64, 64, "f16, B N-major")->tile_n == 256);
+        int main() { std::cout << kGpu << " " << find(512, 512, 512)->config_id; }"""
+    assert run_host_program(tmp_path, program) == f"{STAND_IN.name} {tuned.id}"
+
+
+def test_a_table_is_of_one_gpu_model(tuned, db, tmp_path):
+    other = replace(STAND_IN, model=replace(STAND_IN.model, name="Another"))
+    with made_up_job(db, gpu=other) as job:
+        job.measured(tuned, 9)
+    with pytest.raises(tiletune.InputError, match="--gpu"):
+        tiletune.export_kernel(tmp_path / "best.json", db=db)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["out.txt", "--set=stages=3"], "--format"),
+        (["out.cu"], "give --shape"),
+        (["out.cu", "--set=stages=30"], "shared memory"),
+        (["out.cu", "--set=stages=3", "--shape=8x8x7"], "row pitch"),
+        (["out.cu", "--set=stages=3", "--family=sm80", "--dtype=e4m3"], "K-major bf16"),
+        (["out.cu", "--set=stages=3", "--config=abc"], "one way"),
+        (["out.json", "--set=stages=3"], "takes no config"),
+    ],
+)
+def test_bad_input_writes_nothing(cli, tmp_path, monkeypatch, words, message):
+    monkeypatch.chdir(tmp_path)
+    ran = cli("export", "kernel", *words)
+    assert (ran.status, list(tmp_path.iterdir())) == (2, [])
+    assert message.lower() in ran.err.lower()

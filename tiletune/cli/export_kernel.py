@@ -1,0 +1,68 @@
+"""`tiletune export kernel`"""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+import tiletune
+from tiletune.cli.options import (
+    AMajorOption,
+    BatchOption,
+    BMajorOption,
+    DbOption,
+    DtypeOption,
+    EpilogueOption,
+    GpuFilter,
+    parse_settings,
+    variant_of,
+)
+from tiletune.cli.output import JsonFlag, print_indented, print_json, stdout
+
+
+def kernel(
+    file: Annotated[
+        str, typer.Argument(help="NAME.cu, NAME.hpp for CuTe and CUTLASS, or NAME.json.")
+    ],
+    format: Annotated[
+        str | None, typer.Option(metavar="cuda|cute|json|table", show_default="by the file's name")
+    ] = None,
+    shape: Annotated[
+        str | None, typer.Option(metavar="MxNxK", help="Take this size's best config.")
+    ] = None,
+    config: Annotated[str | None, typer.Option(metavar="ID", help="Take this config.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KNOB=A", help="Name the config by its knobs. Repeatable."),
+    ] = None,
+    family: Annotated[str | None, typer.Option(help="The family of those knobs.")] = None,
+    dtype: DtypeOption = None,
+    batch: BatchOption = None,
+    a_major: AMajorOption = None,
+    b_major: BMajorOption = None,
+    epilogue: EpilogueOption = None,
+    gpu: GpuFilter = None,
+    db: DbOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a config as CUDA or as CuTe types, or each size's best as a table."""
+    exported = tiletune.export_kernel(
+        file,
+        format=format,
+        shape=shape,
+        config_id=config,
+        knobs=parse_settings(settings) if settings else None,
+        family=family,
+        gpu=gpu,
+        db=db,
+        **variant_of(dtype, batch, a_major, b_major, epilogue),
+    )
+    if as_json:
+        print_json(asdict(exported))
+        return
+    first, *others = exported.config_ids
+    held = f"{len(others) + 1} configs" if others else f"config {first}"
+    named = f", as {exported.name}" if exported.name else ""
+    stdout.print(f"Wrote {file} ({exported.format}): {held}{named}.", soft_wrap=True)
+    for note in exported.notes:
+        print_indented(note, "yellow")

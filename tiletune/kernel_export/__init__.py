@@ -1,0 +1,1 @@
+"""Writes a config as source that needs no tiletune."""
