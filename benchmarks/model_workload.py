@@ -10,8 +10,7 @@ import sys
 from benchmarks.scratch import new_database, run_command
 
 TOKENS = "1,16,128,1024,4096"
-# Leaves room, within two minutes, for the imports and the last final.
-SEARCH_S = 110
+SEARCH_S = 80
 
 
 def main(config: str) -> None:
