@@ -112,7 +112,7 @@ def main() -> None:
     parser.add_argument("--shape", action="append", type=lambda text: Problem.parse(text).shape)
     parser.add_argument("--family", default="sm90")
     parser.add_argument("--sampled", type=int, default=1000)
-    parser.add_argument("--guided", type=int, default=128)
+    parser.add_argument("--guided", type=int, default=96)
     options = parser.parse_args()
     sweep = Sweep(options.folder, options.family, options.sampled, options.guided)
     with ProcessPoolExecutor(JOBS_AT_ONCE, get_context("spawn")) as processes:

@@ -116,3 +116,15 @@ def test_the_baseline_stays_in_the_final(bench_for, examples):
     bench, runnable = bench_for(examples / "transpose.py", "8x8", lambda *_: None, TRANSPOSE)
     entrants = [replace(runnable, config_id=str(i), is_baseline=i == 11) for i in range(12)]
     assert list(bench.final(entrants).timings) == [*"01234567", "11"]
+
+
+def test_a_clear_loser_gets_a_short_replay(bench_for, examples, monkeypatch):
+    launches = []
+    bench, runnable = bench_for(examples / "transpose.py", "8x8", lambda *_: None, TRANSPOSE)
+    replay = bench.replay
+    monkeypatch.setattr(bench, "replay", lambda calls, n: launches.append(n) or replay(calls, n))
+    monkeypatch.setattr(bench, "_check", lambda *_: None)
+    monkeypatch.setattr("tiletune.evaluator.gpu.cupy_bench.time_call", lambda *_: 250)
+    for best_us in (None, 240, 10):
+        bench.evaluate(runnable, best_us)
+    assert launches == [80, 80, 2]

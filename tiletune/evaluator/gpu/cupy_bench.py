@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from math import ceil
+from math import ceil, inf
 from statistics import median
 
 import cupy
@@ -34,6 +34,8 @@ _CHANGING_LAPS = 4
 _LAUNCH_US = 2
 
 _CLEAR_LOSER = 1.3
+# What a lone launch may take beyond its kernel.
+_LONE_LAUNCH_US = 20
 _SEARCH_SAMPLES = 5
 _HEAT_ROUNDS = 7
 _FINALISTS = 8
@@ -103,8 +105,8 @@ class CupyBench:
     def load(self, runnable: Runnable) -> Loaded:
         return LoadedKernel(runnable, self.workload.problem, self._gpu.model.sm_count, self.stream)
 
-    def calls(self, kernel: Loaded) -> list[Call]:
-        return [kernel.bind(operands) for operands in self.workload.rotation]
+    def calls(self, kernel: Loaded, most: int | None = None) -> list[Call]:
+        return [kernel.bind(operands) for operands in self.workload.rotation[:most]]
 
     def cublas_calls(self) -> list[Call]:
         """None, where it cannot do the problem."""
@@ -142,18 +144,21 @@ class CupyBench:
     def _verify_and_time(
         self, kernel: Loaded, tile: tuple[int, int], best_us: float | None, thorough: bool
     ) -> Timing | Failure:
+        rough_us = inf
         for case in self.workload.cases:
             case.operands.d.poison()
-            rough_us = time_call(self.stream, kernel.bind(case.operands))
+            rough_us = min(rough_us, time_call(self.stream, kernel.bind(case.operands)))
             if failure := self._check(kernel, case, tile):
                 return failure
 
         if thorough and (failure := self._check_changing_inputs(kernel, tile)):
             return failure
 
-        launches = min(self._launches, ceil(_LONGEST_REPLAY_US / max(rough_us, 1)))
+        is_losing = best_us is not None and rough_us > _CLEAR_LOSER * best_us + _LONE_LAUNCH_US
+        longest_us = _REPLAY_US if is_losing else _LONGEST_REPLAY_US
+        launches = min(self._launches, ceil(longest_us / max(rough_us, 1)))
         checked = self.workload.rotation[: launches if thorough else 1]
-        replay = self.replay(self.calls(kernel), launches)
+        replay = self.replay(self.calls(kernel, launches), launches)
         # After the capture, so that only the graph can have written the output.
         for operands in checked:
             operands.d.poison()

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Protocol
 
 import cupy
@@ -13,6 +14,7 @@ from tiletune.evaluator.gpu.matrix import FACTORS, Matrix, Operands
 from tiletune.hardware.architectures import TMA_PITCH_ALIGNMENT
 from tiletune.hardware.tensor_maps import TMA_SWIZZLES, TMA_TYPES
 from tiletune.model.kernel import Argument, Extent, Factor, Launch, Pointer, TensorMap, Workspace
+from tiletune.model.operation import ELEMENT_BYTES
 from tiletune.model.problem import Problem
 
 # Queues one GEMM on the stream.
@@ -77,7 +79,9 @@ class LoadedKernel:
             case Factor(name):
                 return ctypes.c_float(FACTORS[name])
             case TensorMap():
-                raw = _encode(argument, getattr(operands, argument.operand))
+                matrix = getattr(operands, argument.operand)
+                extents = matrix.columns, matrix.rows, matrix.batch
+                raw = _encode(argument, matrix.address, matrix.dtype, extents)
                 return ctypes.create_string_buffer(raw, _TENSOR_MAP_BYTES)
 
     def _resident_ctas(self, sm_count: int) -> int:
@@ -123,17 +127,22 @@ def _dependent_launch() -> driver.CUlaunchAttribute:
     return attribute
 
 
-def _encode(tensor_map: TensorMap, matrix: Matrix) -> bytes:
-    if matrix.pitch % TMA_PITCH_ALIGNMENT:
+# Most configs share their boxes with an earlier one.
+@lru_cache(maxsize=2**15)
+def _encode(
+    tensor_map: TensorMap, address: int, dtype: str, extents: tuple[int, int, int]
+) -> bytes:
+    pitch = extents[0] * ELEMENT_BYTES[dtype]
+    if pitch % TMA_PITCH_ALIGNMENT:
         return bytes(_TENSOR_MAP_BYTES)
-    data_type, swizzle = TMA_TYPES[matrix.dtype], TMA_SWIZZLES[tensor_map.swizzle_bytes]
+    data_type, swizzle = TMA_TYPES[dtype], TMA_SWIZZLES[tensor_map.swizzle_bytes]
     encoded = checked(
         driver.cuTensorMapEncodeTiled(
             getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{data_type}"),
             3,
-            matrix.address,
-            list(map(driver.cuuint64_t, (matrix.columns, matrix.rows, matrix.batch))),
-            list(map(driver.cuuint64_t, (matrix.pitch, matrix.pitch * matrix.rows))),
+            address,
+            list(map(driver.cuuint64_t, extents)),
+            list(map(driver.cuuint64_t, (pitch, pitch * extents[1]))),
             list(map(driver.cuuint32_t, (tensor_map.box_columns, tensor_map.box_rows, 1))),
             list(map(driver.cuuint32_t, (1, 1, 1))),
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
