@@ -16,7 +16,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import tiletune
-from benchmarks.replay_records import SUFFIX, known_of_others, read_records
+from benchmarks.records import SUFFIX, known_of_others, read_records
 from tiletune.answers.prediction import predict
 from tiletune.evaluator.workers.local_ray import local_ray
 from tiletune.model.config import Config

@@ -12,36 +12,26 @@ from collections.abc import Iterable
 from pathlib import Path
 from statistics import geometric_mean
 
-from tiletune.answers.prediction import CONFIGS_PER_SIZE, SIZES_DRAWN_ON, Known, likeness, predict
+from benchmarks.fit_times import Samples
+from benchmarks.records import SUFFIX, known_of_others, read_records
+from tiletune.answers.prediction import Known, predict
+from tiletune.kernels import FAMILIES
 from tiletune.search.hints import hints_for
 from tiletune.search.recorded_space import RecordedSpace
 from tiletune.search.replay import search
 from tiletune.search.study import quiet_optuna
 
-SUFFIX = ".T4.json.gz"
 BUDGETS = (16, 64)
 
 
-def read_records(folder: Path) -> list[RecordedSpace]:
-    return [RecordedSpace.read(path) for path in sorted(folder.glob(f"*{SUFFIX}"))]
-
-
-def known_of_others(judged: RecordedSpace, records: Iterable[RecordedSpace]) -> Known:
-    """What a job would find in a store that held every other size."""
-    others = [each for each in records if each.problem != judged.problem]
-    others.sort(key=lambda each: -likeness(judged.problem, each.problem))
-    known = {}
-    for other in others[:SIZES_DRAWN_ON]:
-        fastest = sorted(other.times_us.items(), key=lambda item: item[1])[:CONFIGS_PER_SIZE]
-        known[other.problem] = [(other.space.config(i), us) for i, us in fastest if us < math.inf]
-    return known
-
-
 def judge(record: RecordedSpace, known: Known, seeds: int, in_flight: int) -> dict[str, float]:
-    """Shares of the recorded best. An unrecorded prediction has none, and is NaN."""
+    """Shares of the recorded best. An unrecorded first prediction has none, and is NaN."""
     best_us = min(record.times_us.values())
-    predicted = next(predict(record.problem, record.arch, known))
-    shares = {"predicted": best_us / (record.time_us(predicted) or math.nan)}
+    predicted = list(map(record.time_us, predict(record.problem, record.arch, known)))
+    shares = {
+        "predicted": best_us / (predicted[0] or math.nan),
+        "or the next": best_us / next(filter(None, predicted)),
+    }
     hints = hints_for(record.space, record.problem, record.arch, known)
     for name, strategy, given in (
         ("guided", "guided", hints),
@@ -76,7 +66,10 @@ def main() -> None:
         parser.error(f"{options.folder} has no *{SUFFIX}")
 
     rows = []
-    for record in records:
+    samples = Samples(records) if records[0].space.family.name == "sm90" else None
+    for position, record in enumerate(records):
+        if samples:
+            FAMILIES["sm90"].constants = samples.fit(without=position)
         row = judge(record, known_of_others(record, records), options.seeds, options.in_flight)
         if not rows:
             print(f"{'size':20} configs", *(f"{name:>11}" for name in row))
@@ -86,8 +79,8 @@ def main() -> None:
     means = (f"{mean_share(row[name] for row in rows):11.1%}" for name in rows[0])
     print(f"{'geometric mean':28}", *means)
     if unrecorded := sum(math.isnan(row["predicted"]) for row in rows):
-        print(f"Left out: {unrecorded} of {len(rows)} predictions, which were not recorded.")
-        print("Run benchmarks.record_sweeps again to measure them.")
+        print(f"{unrecorded} of {len(rows)} first predictions were not recorded.")
+        print("`predicted` leaves them out, and `or the next` takes the first that was.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Writes the database that comes with the package, from those of the benchmarks.
 
 Usage: python -m benchmarks.ship_results DATABASE...
+
+Each problem is taken from the first database that has it.
 """
 
 import sqlite3
@@ -11,13 +13,20 @@ import tiletune
 from benchmarks.scratch import new_database
 from tiletune.answers.prediction import CONFIGS_PER_SIZE
 from tiletune.db.location import SHIPPED_FILE
+from tiletune.kernel_export.dispatch_table import problem_of
 
 
 def main(*sources: str) -> None:
     with new_database() as db:
-        for source in sources:
-            best = db.with_name("best.tiletune")
-            tiletune.export_results(best, top=CONFIGS_PER_SIZE, db=source)
+        origins = {
+            problem_of(winner): source
+            for source in reversed(sources)
+            for winner in tiletune.leaderboard(db=source)
+        }
+        best = db.with_name("best.tiletune")
+        for problem, source in origins.items():
+            asked = {"shape": problem.shape, "top": CONFIGS_PER_SIZE, **problem.variant}
+            tiletune.export_results(best, db=source, **asked)
             tiletune.import_results(best, db=db)
         SHIPPED_FILE.unlink(missing_ok=True)
         with closing(sqlite3.connect(db)) as connection:

@@ -1,4 +1,4 @@
-"""When shipped results answer. Both stores hold MADE-UP times."""
+"""When shipped results answer. But for the last test, both stores hold MADE-UP times."""
 
 from dataclasses import replace
 
@@ -7,7 +7,8 @@ import pytest
 import tiletune
 from tests.support.stand_in import STAND_IN
 from tests.support.store import FAULT, SHAPE, SM90, made_up_job
-from tiletune.db import location
+from tiletune.db import location, schema, tables
+from tiletune.db.database import reading
 from tiletune.db.location import SHIPPED
 from tiletune.model.errors import InputError, NotFoundError
 
@@ -88,3 +89,11 @@ def test_they_can_be_copied_and_not_written(ship, db):
     assert "--db" not in tiletune.best("512x512x576", db=SHIPPED).command
     assert tiletune.import_results(SHIPPED, db=db).added["measurements"] == 2
     assert not tiletune.best(SHAPE, db=db).shipped
+
+
+def test_the_real_file_is_small_and_needs_no_migration(db):
+    """It cannot be migrated where it is installed, so a new schema must come with a new file."""
+    assert location.SHIPPED_FILE.stat().st_size < 2_000_000
+    with reading(SHIPPED) as connection:
+        assert connection.scalar(schema.READ_REVISION) == tables.REVISION
+    assert tiletune.best("16x6144x4096", gpu="H100", db=db).shipped

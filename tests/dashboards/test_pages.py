@@ -95,3 +95,16 @@ def test_a_users_source_is_shown_only_if_the_server_was_given_it(serving, db, ke
     without = serving(db).get(f"/configs/{config.id}").text
     assert "#define DEPTH 1" in without and "void scale" not in without
     assert "void scale" in serving(db, kernels=[kernel_file]).get(f"/configs/{config.id}").text
+
+
+def test_an_empty_store_shows_the_shipped_results_and_its_links_stay_among_them(serving, db):
+    client = serving(db)
+    page = client.get("/best").text
+    problem = re.search(r'href="(/problems/-\d+)"', page)[1]
+    config = re.search(r'href="(/configs/\w+\?problem=-\d+)"', page)[1]
+    for text in (page, client.get(problem).text, client.get(config).text):
+        assert 'id="shipped"' in text
+        assert "H100" in text
+        assert not re.search(r'href="/(problems|jobs)/\d|problem=\d', text)
+    assert client.get("/api/best", params={"gpu": "H100"}).json()[0]["shipped"]
+    assert not db.exists()

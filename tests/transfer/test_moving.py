@@ -217,3 +217,16 @@ def test_what_a_withdrawn_job_replaced_elsewhere_stands_here(full, db, move):
     move(full, db)
     assert times(db) == [(B.id, 13), (A.id, 14)]
     assert tiletune.jobs(db=db)[-1].state == "withdrawn"
+
+
+@pytest.mark.parametrize("top", [1, 2])
+def test_a_later_final_does_not_hide_the_other_sides_faster_winner(any_db, tmp_path, move, top):
+    shapes = [f"{64 * size}x64x64" for size in range(1, 9)]
+    for where, config, time_us in ((tmp_path / "theirs.db", A, 10), (any_db, B, 20)):
+        for shape in shapes:
+            with made_up_job(where, shape) as job:
+                job.measured(config, time_us)
+                job.final((30,) * 21, {config: time_us})
+    move(tmp_path / "theirs.db", any_db)
+    ranked = [result.config_id for result in tiletune.leaderboard(top=top, db=any_db)]
+    assert ranked == [A.id, B.id][:top] * len(shapes)

@@ -24,13 +24,13 @@ Known = Mapping[Problem, Sequence[tuple[Config, float]]]
 SIZES_DRAWN_ON = 6
 CONFIGS_PER_SIZE = 32
 _BORROWED_PER_SIZE = 6
-_STARTS = 8
+_STARTS = 64
 
 # Under the least tile, or past enough tiles to fill a GPU many times, an extent matters little.
 _LEAST_EXTENT, _AMPLE_EXTENT = 16, 4096
 _CACHE_LINE_BYTES = 128
 # How much of a correction outlives a change of one knob.
-_KEPT_PER_KNOB = 0.1
+_KEPT_PER_KNOB = 0.3
 # The weight of "the model is right", beside a likeness of at most 1.
 _MODEL_WEIGHT = 0.02
 
@@ -107,7 +107,7 @@ def _correction(config: Config, corrections: Sequence[_Correction]) -> float:
 
 
 def _log_estimate(family: Family, config: Config, problem: Problem, arch: str) -> float:
-    return log(family.estimate_us(config, problem, arch) or 1)
+    return log(family.predict_us(config, problem, arch) or 1)
 
 
 def _is_valid(family: Family, config: Config, problem: Problem, arch: str) -> bool:

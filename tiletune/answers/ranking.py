@@ -11,7 +11,7 @@ from typing import Literal
 
 from tiletune.answers.selection import Where
 from tiletune.answers.versions import is_current
-from tiletune.db.leaders import measured_since
+from tiletune.db.leaders import challengers
 from tiletune.db.outcomes import Outcomes
 from tiletune.db.records import Scope, StoredFinal, StoredMeasurement
 from tiletune.hardware.roofline import roofline_us
@@ -139,9 +139,9 @@ def contenders(
     final = outcomes.latest_final(scope)
     if final is None:
         return []
-    # A job that was stopped before its own final may have found something faster than all of them.
+    # A stopped job, or an import, may have brought something faster than all of them.
     entrants = sorted((m for m, _ in final.finalists), key=lambda m: m.timing.median_us)
     to_beat = next((m.timing.median_us for m in entrants if is_current(outcomes, m, families)), 0)
-    unconfirmed = measured_since(outcomes, scope, final.measured_at, faster_than_us=to_beat)
+    unconfirmed = challengers(outcomes, scope, final.measured_at, faster_than_us=to_beat)
     finalists = [Placed(m, timing, final) for m, timing in final.finalists]
     return [Placed(m, m.timing) for m in unconfirmed] + finalists

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, exists, select
+from sqlalchemy import ColumnElement, FromClause, bindparam, exists, or_, select
 
 from tiletune.db import tables
 from tiletune.db.decoding import CONDITION_FIELDS, conditions_of, measurement_of, timing_of
@@ -23,6 +23,19 @@ class Mark(NamedTuple):
     version: str
 
 
+def _missed_the_final(timed: FromClause, held_at: ColumnElement[Any]) -> ColumnElement[bool]:
+    """It came later, or it won a final elsewhere and the two were then brought together."""
+    finals, retimings = tables.finals.alias(), tables.retimings.alias()
+    raced = select(retimings.c.measurement_id).where(retimings.c.final_id == finals.c.id)
+    winner = raced.order_by(retimings.c.time_us, retimings.c.id).limit(1).correlate(finals)
+    won = exists().where(
+        finals.c.scope_id == timed.c.scope_id,
+        finals.c.measured_at < held_at,
+        winner.scalar_subquery() == timed.c.id,
+    )
+    return or_(timed.c.measured_at > held_at, won.correlate_except(finals))
+
+
 _timed = tables.measurements
 _STANDING = _timed.c.scope_id == bindparam("scope"), tables.standing(_timed)
 _AT_MOST = (
@@ -33,7 +46,7 @@ _AT_MOST = (
 _FASTER_SINCE = (
     with_config(_timed)
     .where(*_STANDING, _timed.c.time_us < bindparam("time_us"))
-    .where(_timed.c.measured_at > bindparam("since"))
+    .where(_missed_the_final(_timed, bindparam("since")))
     .order_by(_timed.c.time_us, _timed.c.id)
 )
 
@@ -47,10 +60,10 @@ def faster_than(outcomes: Outcomes, measurement: StoredMeasurement) -> list[Mark
     return marks[: marks.index(own)] if own in marks else marks
 
 
-def measured_since(
+def challengers(
     outcomes: Outcomes, scope: Scope, since: datetime, faster_than_us: float
 ) -> list[StoredMeasurement]:
-    """Those that stand, fastest first."""
+    """Those that stand, and that the final at `since` may not have known. Fastest first."""
     known = outcomes.scope_list
     wanted = {"scope": known.ids[scope], "time_us": faster_than_us, "since": since}
     rows = outcomes.connection.execute(_FASTER_SINCE, wanted)
@@ -98,7 +111,7 @@ def clear_leaders(
     is_challenged = exists().where(
         other.c.scope_id == timed.c.scope_id,
         other.c.time_us < timed.c.time_us,
-        other.c.measured_at > finals.c.measured_at,
+        _missed_the_final(other, finals.c.measured_at),
     )
     final_fields = ("samples_us", "measured_at", *CONDITION_FIELDS)
     winners = (

@@ -75,6 +75,10 @@ class Family(ABC):
         factors = [factor.value(config.knobs, problem, arch) for factor in self.cost_factors]
         return prod(factors) if factors else None
 
+    def predict_us(self, config: Config, problem: Problem, arch: str) -> float | None:
+        """Its best guess, where that is too slow to work out for a whole space."""
+        return self.estimate_us(config, problem, arch)
+
     def starts(self, problem: Problem, values: KnobValues) -> Iterable[Knobs]:
         """Configs to try before a search has learned anything, the most promising first."""
         return [{}]

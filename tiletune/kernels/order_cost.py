@@ -5,7 +5,7 @@ from tiletune.model.problem import Problem
 
 _MOST_ROWS_READ_ONCE = 384
 # Operands that are smaller stay in L2 in any order.
-_RESIDENT_BYTES = 24 * 1024**2
+RESIDENT_BYTES = 24 * 1024**2
 
 
 def is_streamed(problem: Problem) -> bool:
@@ -14,7 +14,7 @@ def is_streamed(problem: Problem) -> bool:
 
 
 def _tile_order(knobs: Knobs, problem: Problem, arch: str) -> float:
-    misses = not is_streamed(problem) and problem.input_bytes > problem.batch * _RESIDENT_BYTES
+    misses = not is_streamed(problem) and problem.input_bytes > problem.batch * RESIDENT_BYTES
     group = int(knobs["cta_group"])
     # Where nothing tells them apart, the default comes first.
     unusual = 0.002 * ((group != 8) + (knobs["cta_order"] != "row"))

@@ -12,7 +12,7 @@ from tiletune.kernels.sm90.plan import Plan
 from tiletune.model.problem import Problem
 
 _ARCH = ARCHITECTURES["sm90"]
-_CLOCK_MHZ = 1700
+CLOCK_MHZ = 1700
 _LAUNCH_US = 1.5
 
 # Of an H100 SXM, in bytes a cycle.
@@ -26,7 +26,7 @@ _TILE_LATENCY_CYCLES = 400
 _SPLIT_LATENCY_CYCLES = 2000
 # Traffic that the MMAs hide still costs power, and so clock speed.
 _HIDDEN_TRAFFIC_COST = 0.06
-_CACHE_LINE_BYTES = 128
+CACHE_LINE_BYTES = 128
 _MISALIGNED_COST = 2.4
 
 # With this much on its way to an SM, the wait for memory adds a quarter.
@@ -35,13 +35,20 @@ _SWIZZLE_COST = {"128B": 1.0, "64B": 1.03, "32B": 1.15, "none": 1.5}
 _PADDED_K_COST = 0.3
 
 
-def count_cycles(plan: Plan, problem: Problem) -> float:
+def count_waves(plan: Plan, problem: Problem) -> tuple[int, float]:
+    """And the CTAs in an average wave."""
     (m, n, _), (cluster_m, cluster_n) = plan.tile, plan.cluster
     ctas_together = cluster_m * cluster_n * plan.splits
     sms = _ARCH.usual_sm_count if cluster_m * cluster_n <= 2 else _SMS_IN_LARGE_CLUSTERS
     clusters = problem.batch * -(-problem.m // (m * cluster_m)) * -(-problem.n // (n * cluster_n))
     at_once = min(clusters, max(1, sms // ctas_together))
     waves = -(-clusters // at_once)
+    return waves, clusters * ctas_together / waves
+
+
+def count_cycles(plan: Plan, problem: Problem) -> float:
+    (m, n, _), (cluster_m, cluster_n) = plan.tile, plan.cluster
+    waves, ctas = count_waves(plan, problem)
 
     # For one instruction's depth of K.
     atoms = -(-m // WGMMA_M) * plan.warpgroups[1]
@@ -49,7 +56,7 @@ def count_cycles(plan: Plan, problem: Problem) -> float:
     multiplying = atoms * max(plan.atom_n / 2, operand_reads)
     loading = (m + n) * WGMMA_K_BYTES / _SM_LOAD_RATE
     from_l2 = (m / cluster_n + n / cluster_m) * WGMMA_K_BYTES / _SM_LOAD_RATE
-    if problem.k * plan.element_bytes % _CACHE_LINE_BYTES:
+    if problem.k * plan.element_bytes % CACHE_LINE_BYTES:
         from_l2 *= _MISALIGNED_COST
     step = max(multiplying, loading, from_l2)
     step += _HIDDEN_TRAFFIC_COST * (from_l2 + atoms * operand_reads)
@@ -62,14 +69,14 @@ def count_cycles(plan: Plan, problem: Problem) -> float:
     exposed_epilogues = 1 if plan.teams > 1 else waves
     computing = waves * main_loop + exposed_epilogues * epilogue
 
-    dram_rate = min(_DRAM_RATE, _SM_DRAM_RATE * clusters * ctas_together / waves)
+    dram_rate = min(_DRAM_RATE, _SM_DRAM_RATE * ctas)
     streaming = (problem.input_bytes + problem.output_bytes) / dram_rate + epilogue
     # Whichever is shorter still gets in the other's way a little.
     return max(computing, streaming) + 0.1 * min(computing, streaming)
 
 
 def _cut_us(knobs: Knobs, problem: Problem, arch: str) -> float:
-    return _LAUNCH_US + count_cycles(Plan.of(knobs, problem.operation), problem) / _CLOCK_MHZ
+    return _LAUNCH_US + count_cycles(Plan.of(knobs, problem.operation), problem) / CLOCK_MHZ
 
 
 def _pipeline_depth(knobs: Knobs, problem: Problem, arch: str) -> float:

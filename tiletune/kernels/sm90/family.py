@@ -8,6 +8,7 @@ from tiletune.hardware.mma_atoms import wgmma_name
 from tiletune.kernels.family import Family, KnobValues
 from tiletune.kernels.knobs import CTA_GROUP, CTA_ORDER, choice_knob, count_knob, grid_knob
 from tiletune.kernels.sm90.cost import COST_FACTORS, CUTTING_KNOBS
+from tiletune.kernels.sm90.fitted_time import Constants, fitted_us, terms_of
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS, SWIZZLE_BYTES, Plan
 from tiletune.kernels.sm90.render import render
 from tiletune.kernels.sm90.starts import promising_configs
@@ -54,6 +55,7 @@ class Sm90Family(Family):
     archs = ("sm90",)
     cutting_knobs = CUTTING_KNOBS
     cost_factors = COST_FACTORS
+    constants = Constants()
     knobs = (
         count_knob("tile_m", "rows of the CTA tile", 128, (64, 128, 192, 256)),
         count_knob("tile_n", "columns of the CTA tile", 256, range(96, 257, 16)),
@@ -106,6 +108,9 @@ class Sm90Family(Family):
         if short_side < _MIDDLING_TILE or tiles <= ARCHITECTURES["sm90"].usual_sm_count:
             return {**_FOR_FEW_TILES, **values}
         return {**_FOR_STREAMING, **values} if short_side <= _MOST_ROWS_OF_A_STREAM else values
+
+    def predict_us(self, config: Config, problem: Problem, arch: str) -> float:
+        return fitted_us(terms_of(config.knobs, problem), self.constants)
 
     def starts(self, problem: Problem, values: KnobValues) -> Iterable[Mapping[str, KnobValue]]:
         return promising_configs(problem, values)

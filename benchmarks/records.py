@@ -1,0 +1,25 @@
+"""Reads the recorded sweeps."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+from tiletune.answers.prediction import CONFIGS_PER_SIZE, SIZES_DRAWN_ON, Known, likeness
+from tiletune.search.recorded_space import RecordedSpace
+
+SUFFIX = ".T4.json.gz"
+
+
+def read_records(folder: Path) -> list[RecordedSpace]:
+    return [RecordedSpace.read(path) for path in sorted(folder.glob(f"*{SUFFIX}"))]
+
+
+def known_of_others(judged: RecordedSpace, records: Iterable[RecordedSpace]) -> Known:
+    """What a job would find in a store that held every other size."""
+    others = [each for each in records if each.problem != judged.problem]
+    others.sort(key=lambda each: -likeness(judged.problem, each.problem))
+    known = {}
+    for other in others[:SIZES_DRAWN_ON]:
+        fastest = sorted(other.times_us.items(), key=lambda item: item[1])[:CONFIGS_PER_SIZE]
+        known[other.problem] = [(other.space.config(i), us) for i, us in fastest if us < math.inf]
+    return known

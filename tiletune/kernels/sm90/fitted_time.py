@@ -1,0 +1,174 @@
+"""A config's time, by a formula whose constants are fitted to sweeps of an H100.
+
+A prediction gets one guess, so it ranks by this. A search only needs the winner among its first
+dozens, under steady load as well as in the bursts that were recorded, and starts from cost.py.
+"""
+
+from typing import NamedTuple
+
+from tiletune.hardware.architectures import ARCHITECTURES
+from tiletune.hardware.mma_atoms import WGMMA_K_BYTES, WGMMA_M
+from tiletune.kernels.family import Knobs
+from tiletune.kernels.order_cost import RESIDENT_BYTES, is_streamed
+from tiletune.kernels.sm90.cost import CACHE_LINE_BYTES, CLOCK_MHZ, count_waves
+from tiletune.kernels.sm90.plan import Plan
+from tiletune.model.problem import Problem
+
+_HALF_AN_SM = ARCHITECTURES["sm90"].shared_bytes_per_block // 2
+
+
+class Constants(NamedTuple):
+    """From benchmarks/fit_times.py. Rates are bytes a cycle, and costs are shares of the time."""
+
+    launch_cycles: float = 3010
+    cluster_cycles: float = 180
+    stage_cycles: float = 18.5
+    latency_cycles: float = 166
+    multicast_latency_cycles: float = 75.9
+    split_cycles: float = 1260
+    cycles_per_split: float = 20.6
+    sm_load_rate: float = 76.3
+    sm_store_rate: float = 60.3
+    sm_dram_rate: float = 133
+    l2_rate: float = 14100
+    dram_rate: float = 1780
+    workspace_rate: float = 1670
+    # Each is what such a byte counts for, beside an ordinary one.
+    operand_read_weight: float = 0.606
+    overhang_weight: float = 0.72
+    reread_weight: float = 0.622
+    misaligned_weight: float = 1.51
+    output_weight: float = 1.19
+    narrow_chunk_weight: float = 0.576
+    # The higher, the more the slowest of things that overlap hides the others.
+    step_overlap: float = 3.24
+    memory_overlap: float = 3.39
+    narrow_swizzle_cost: float = 0.0506
+    shallow_cost: float = 0.0284
+    shallow_pingpong_cost: float = 0.0464
+    shared_sm_cost: float = 0.0134
+    ungrouped_cost: float = 0.00388
+    evicted_stream_gain: float = 0.026
+    evicted_reread_cost: float = 0.0964
+    evicted_output_cost: float = 0.0705
+
+
+class Terms(NamedTuple):
+    """What the formula reads. A step is one instruction's depth of K, and a flag is 0 or 1."""
+
+    steps: float
+    steps_in_flight: float
+    ctas: float
+    stages: float
+    splits: float
+    exposed_epilogues: float
+    # In one step: of one CTA, then of all.
+    mma_cycles: float
+    operand_read_cycles: float
+    loaded_bytes: float
+    overhang_bytes: float
+    l2_bytes: float
+    reread_bytes: float
+    tile_out_bytes: float
+    extra_chunks: float
+    input_bytes: float
+    output_bytes: float
+    is_clustered: float
+    is_split: float
+    is_misaligned: float
+    is_narrowly_swizzled: float
+    is_shallow: float
+    is_pingpong: float
+    shares_an_sm: float
+    is_ungrouped: float
+    evicts: float
+    is_streamed: float
+    reread_share: float
+
+
+def terms_of(knobs: Knobs, problem: Problem) -> Terms:
+    plan = Plan.of(knobs, problem.operation)
+    (m, n, k), (cluster_m, cluster_n) = plan.tile, plan.cluster
+    down, across = -(-problem.m // (m * cluster_m)), -(-problem.n // (n * cluster_n))
+    waves, ctas = count_waves(plan, problem)
+    stage_steps = k * plan.element_bytes / WGMMA_K_BYTES
+    atoms = -(-m // WGMMA_M) * plan.warpgroups[1]
+    a_bytes = ctas * min(m, problem.m) / cluster_n * WGMMA_K_BYTES
+    b_bytes = ctas * min(n, problem.n) / cluster_m * WGMMA_K_BYTES
+    # The larger operand comes from memory, and clusters that share its lines all wait for them.
+    a_share = problem.m / (problem.m + problem.n)
+    a_rereads, b_rereads = 1 - 1 / across, 1 - 1 / down
+    overhang_m = min(m, down * m * cluster_m - problem.m) / cluster_n
+    overhang_n = min(n, across * n * cluster_n - problem.n) / cluster_m
+    return Terms(
+        steps=waves * -(-problem.k // (k * plan.splits)) * stage_steps,
+        steps_in_flight=max(0.5, plan.stages - 1) * stage_steps,
+        ctas=ctas,
+        stages=plan.stages,
+        splits=plan.splits,
+        exposed_epilogues=1 if plan.teams > 1 else waves,
+        mma_cycles=atoms * plan.atom_n / 2,
+        operand_read_cycles=atoms * (WGMMA_M + plan.atom_n) * WGMMA_K_BYTES / CACHE_LINE_BYTES,
+        loaded_bytes=(m + n) * WGMMA_K_BYTES,
+        overhang_bytes=(overhang_m + overhang_n) * WGMMA_K_BYTES / waves,
+        l2_bytes=a_bytes + b_bytes,
+        reread_bytes=a_bytes * a_share * a_rereads + b_bytes * (1 - a_share) * b_rereads,
+        tile_out_bytes=min(m, problem.m) * n * plan.out_bytes,
+        extra_chunks=(CACHE_LINE_BYTES / plan.out_bytes / plan.chunk_n - 1) * (plan.splits == 1),
+        input_bytes=problem.input_bytes,
+        output_bytes=problem.output_bytes,
+        is_clustered=cluster_m * cluster_n > 1,
+        is_split=plan.splits > 1,
+        is_misaligned=problem.k * plan.element_bytes % CACHE_LINE_BYTES > 0,
+        is_narrowly_swizzled=plan.swizzle_bytes < CACHE_LINE_BYTES,
+        is_shallow=plan.stages < 4,
+        is_pingpong=plan.teams > 1,
+        shares_an_sm=plan.shared_bytes <= _HALF_AN_SM and plan.consumer_threads <= 256,
+        is_ungrouped=knobs["cta_group"] == 1 and problem.input_bytes > RESIDENT_BYTES,
+        evicts=knobs["l2_policy"] == "evict_first",
+        is_streamed=is_streamed(problem),
+        reread_share=(a_rereads if problem.m > problem.n else b_rereads) * (waves > 1),
+    )
+
+
+def fitted_us(terms: Terms, fit: Constants) -> float:
+    """Arithmetic only, so that a fit can give it arrays."""
+    l2_bytes = terms.l2_bytes + fit.reread_weight * terms.reread_bytes
+    latency = fit.latency_cycles + fit.multicast_latency_cycles * terms.is_clustered
+    step = _soft_maximum(
+        fit.step_overlap,
+        terms.mma_cycles,
+        terms.operand_read_cycles * fit.operand_read_weight,
+        (terms.loaded_bytes + fit.overhang_weight * terms.overhang_bytes) / fit.sm_load_rate,
+        l2_bytes * (1 + fit.misaligned_weight * terms.is_misaligned) / fit.l2_rate,
+        latency / terms.steps_in_flight,
+    )
+    stored = terms.tile_out_bytes * (1 + fit.narrow_chunk_weight * terms.extra_chunks)
+    summing = fit.split_cycles + fit.cycles_per_split * terms.splits
+    summing += 2 * terms.tile_out_bytes * terms.ctas / fit.workspace_rate
+    epilogue = stored / fit.sm_store_rate + terms.is_split * summing
+    computing = terms.steps * step + terms.exposed_epilogues * epilogue
+
+    dram_rate = _soft_maximum(-fit.memory_overlap, fit.dram_rate, fit.sm_dram_rate * terms.ctas)
+    streaming = (terms.input_bytes + fit.output_weight * terms.output_bytes) / dram_rate + epilogue
+    start = fit.launch_cycles + fit.stage_cycles * terms.stages
+    start += fit.cluster_cycles * terms.is_clustered
+    cycles = start + _soft_maximum(fit.memory_overlap, computing, streaming)
+    return cycles / CLOCK_MHZ * (1 + _surcharge(terms, fit))
+
+
+def _surcharge(terms: Terms, fit: Constants) -> float:
+    output_share = terms.output_bytes / (terms.input_bytes + terms.output_bytes)
+    evicting = fit.evicted_reread_cost * terms.reread_share + fit.evicted_output_cost * output_share
+    return (
+        terms.evicts * (evicting - fit.evicted_stream_gain * terms.is_streamed)
+        + terms.is_narrowly_swizzled * fit.narrow_swizzle_cost
+        + terms.is_shallow * (fit.shallow_cost + fit.shallow_pingpong_cost * terms.is_pingpong)
+        + terms.shares_an_sm * fit.shared_sm_cost
+        + terms.is_ungrouped * fit.ungrouped_cost
+    )
+
+
+def _soft_maximum(sharpness: float, *values: float) -> float:
+    result: float = sum(value**sharpness for value in values) ** (1 / sharpness)
+    return result
