@@ -102,7 +102,8 @@ def test_an_empty_store_shows_the_shipped_results_and_its_links_stay_among_them(
     page = client.get("/best").text
     problem = re.search(r'href="(/problems/-\d+)"', page)[1]
     config = re.search(r'href="(/configs/\w+\?problem=-\d+)"', page)[1]
-    for text in (page, client.get(problem).text, client.get(config).text):
+    by_id_alone = config.partition("?")[0]
+    for text in (page, *(client.get(path).text for path in (problem, config, by_id_alone))):
         assert 'id="shipped"' in text
         assert "H100" in text
         assert not re.search(r'href="/(problems|jobs)/\d|problem=\d', text)

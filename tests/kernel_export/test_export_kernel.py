@@ -27,6 +27,7 @@ CASES = {
         {"tile_n": 32, "tile_k": 128},
         {"dtype": "e4m3", "epilogue": "alpha,beta,bias"},
     ),
+    "tf32": ("130x100x68", {"tile_n": 48, "tile_k": 32}, {"dtype": "tf32"}),
     "ampere": ("127x255x62", {"tile_m": 64, "copy_bits": 32}, {"family": "sm80"}),
 }
 INVALID_VALUE = 1
@@ -97,6 +98,7 @@ def test_cute_and_cutlass_take_the_types(tmp_path):
         "split": (128, 48 * 64 * 4, "Mainloop::DispatchPolicy::Stages == 4"),
         "transposed": (128, 64 * 64 * 4, "std::is_same_v<ElementC, half_t>"),
         "fp8": (256, 32 * 128 * 4, "Gemm::GemmKernel::MaxThreadsPerBlock == 384"),
+        "tf32": (256, 48 * 32 * 4, "size<1>(CutlassTile{}) == 64"),
         "ampere": (128, 128 * 64 * 3, "size(GmemCopy{}) == 128"),
     }
     source = "".join(
@@ -104,6 +106,7 @@ def test_cute_and_cutlass_take_the_types(tmp_path):
         namespace tiletune_{name} {{
         static_assert(size(Mma{{}}) == {threads} && cosize(SmemLayoutB{{}}) == {elements});
         static_assert({more});
+        {"" if name == "ampere" else "static_assert(sizeof(Gemm));"}
         }}
         """
         for name, (threads, elements, more) in expected.items()
@@ -124,6 +127,14 @@ def test_a_size_gives_its_winner_and_a_prediction_says_so(tuned, db, tmp_path, c
     assert (answer["name"], answer["config_ids"]) == ("tiletune_my_gemm_1", [tuned.id])
     assert "predicted" in cli("export", "kernel", path, "--shape=640x512x512", "--db", db).out
     assert tiletune.export_kernel(path, config_id=tuned.id[:6], db=db).config_ids == [tuned.id]
+
+
+def test_a_shipped_winner_says_so_and_can_be_named_by_its_id(db, tmp_path):
+    exported = tiletune.export_kernel(tmp_path / "я.cu", shape="16x6144x4096", gpu="H100", db=db)
+    assert exported.name == "tiletune_D1_8F"
+    assert any("shipped" in note for note in exported.notes)
+    again = tiletune.export_kernel(tmp_path / "b.cu", config_id=exported.config_ids[0], db=db)
+    assert again.config_ids == exported.config_ids
 
 
 def test_both_tables_hold_each_sizes_winner(tuned, db, tmp_path):

@@ -109,6 +109,9 @@ class StandInBench:
         return self.evaluate(runnable, None)
 
     def final(self, entrants):
+        (self.folder / "skip-heat").write_text(
+            " ".join(e.config_id for e in entrants if e.skips_heat)
+        )
         timings = {e.config_id: Timing((FINAL_SLOWDOWN * _script(e)[1],) * 21) for e in entrants}
         return Final(Timing((CUBLAS_US,) * 21), timings)
 

@@ -114,7 +114,7 @@ def test_a_gemm_is_held_to_its_own_strides(bench_for, kernel_file, a_major, d_ma
 
 def test_the_baseline_stays_in_the_final(bench_for, examples):
     bench, runnable = bench_for(examples / "transpose.py", "8x8", lambda *_: None, TRANSPOSE)
-    entrants = [replace(runnable, config_id=str(i), is_baseline=i == 11) for i in range(12)]
+    entrants = [replace(runnable, config_id=str(i), skips_heat=i == 11) for i in range(12)]
     assert list(bench.final(entrants).timings) == [*"01234567", "11"]
 
 

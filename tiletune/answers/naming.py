@@ -3,7 +3,8 @@
 import re
 
 from tiletune.answers.selection import Selection
-from tiletune.db.database import Location, database_path, reading
+from tiletune.answers.shipped import holder_of
+from tiletune.db.database import Location, database_path
 from tiletune.db.location import SHIPPED
 from tiletune.db.outcomes import Outcomes
 from tiletune.db.records import Scope
@@ -21,10 +22,8 @@ def config_by_id(outcomes: Outcomes, given: str, db: Location) -> Config:
         raise InputError(f"{given!r} is not a config id: those are 12 hexadecimal digits")
     matches = outcomes.configs_starting(prefix, limit=2)
     if not matches:
-        with reading(SHIPPED) as connection:
-            is_shipped = bool(Outcomes(connection).configs_starting(prefix, limit=1))
         advice = "name one that was never tried with --set"
-        if is_shipped:
+        if holder_of(prefix, db) != db:
             advice = f"it is among the shipped results, so add --db {SHIPPED}"
         raise NotFoundError(f"{database_path(db)} has no config {prefix}: {advice}")
     if len(matches) > 1:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 
 from tiletune.answers.selection import Selection
+from tiletune.db.database import Location, reading
+from tiletune.db.location import SHIPPED
 from tiletune.db.outcomes import Outcomes
 from tiletune.model.gpu import GpuModel
 
@@ -18,3 +20,13 @@ def models_asked_for(selection: Selection, own: Outcomes, shipped: Outcomes) -> 
 def pointer_to(models: Iterable[GpuModel]) -> str:
     names = sorted(model.name for model in models)
     return "".join(f"; for the results that come with tiletune, give --gpu {n!r}" for n in names)
+
+
+def holder_of(config_id: str | None, db: Location) -> Location:
+    """The database, unless only the shipped results know this id."""
+    prefix = (config_id or "").strip().lower()
+    for place in (db, SHIPPED) if prefix.isalnum() and prefix.isascii() else ():
+        with reading(place) as connection:
+            if Outcomes(connection).configs_starting(prefix, limit=1):
+                return place
+    return db

@@ -17,8 +17,8 @@ class Runnable:
     launch: Launch | UserLaunch
     # A user's kernel, as the cubin names it.
     symbol: str = ""
-    # It stays in a final however slow it is.
-    is_baseline: bool = False
+    # It is a finalist however slow it is.
+    skips_heat: bool = False
 
 
 class Bench(Protocol):

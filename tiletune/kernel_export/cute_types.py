@@ -1,5 +1,6 @@
 """A config as CuTe types and, for sm90, as parameters of CUTLASS's collective builders."""
 
+from tiletune.evaluator.rules.rule import round_up
 from tiletune.hardware.mma_atoms import WGMMA_M
 from tiletune.kernel_export.rendering import render
 from tiletune.kernels import FAMILIES
@@ -18,6 +19,7 @@ _ELEMENTS = {
 _SMEM_ATOMS = {16: "INTER", 32: "SW32", 64: "SW64", 128: "SW128"}
 _RASTER_GROUPS = (1, 2, 4, 8)
 _ASYNC_COPY_BITS = 32
+_COLUMNS_PER_OUT_BYTE = 8
 
 
 def cute_header(
@@ -50,12 +52,15 @@ def _sm80(
 def _sm90(config: Config, operation: Operation) -> tuple[dict[str, object], dict[str, str]]:
     plan, knobs = Plan.of(config.knobs, operation), config.knobs
     rows = max(plan.tile[0], WGMMA_M)
+    # CUTLASS's epilogue does not compile for other widths.
+    columns = round_up(plan.tile[1], _COLUMNS_PER_OUT_BYTE * plan.out_bytes)
     # CUTLASS has two consumer warpgroups: side by side along M, or taking turns.
     is_cooperative = plan.teams == 1 and rows % (2 * WGMMA_M) == 0
     warpgroups = (2, 1) if is_cooperative else (1, 1)
     group = max(size for size in _RASTER_GROUPS if size <= int(knobs["cta_group"]))
     reasons = {
         "tile_m": rows != plan.tile[0] and f"a tile has at least {WGMMA_M} rows",
+        "tile_n": columns != plan.tile[1] and f"CUTLASS's epilogue needs {columns}",
         "atom_layout": warpgroups != plan.warpgroups
         and f"CUTLASS's builder takes {warpgroups[0]}x1x1",
         "swizzle": plan.swizzle_bytes != max(_SMEM_ATOMS)
@@ -75,6 +80,7 @@ def _sm90(config: Config, operation: Operation) -> tuple[dict[str, object], dict
     values = {
         "plan": plan,
         "rows": rows,
+        "columns": columns,
         "cluster": [1 << ctas.bit_length() - 1 for ctas in plan.cluster],
         "smem_atom": _SMEM_ATOMS[plan.swizzle_bytes],
         "is_cooperative": is_cooperative,

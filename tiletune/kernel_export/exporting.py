@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
+from urllib.parse import quote
 
 from tiletune.answers.best import best, leaderboard
 from tiletune.answers.naming import config_by_id, config_by_knobs
 from tiletune.answers.ranking import Result
 from tiletune.answers.selection import Selection
+from tiletune.answers.shipped import holder_of
 from tiletune.db.database import Location, reading
 from tiletune.db.outcomes import Outcomes
 from tiletune.evaluator.screening import screen
@@ -25,6 +27,7 @@ from tiletune.model.problem import Shape, Variant
 from tiletune.transfer.destination import replacing
 
 _FORMATS = {".cu": "cuda", ".hpp": "cute", ".cuh": "cute", ".h": "cute", ".json": "json"}
+_SHIPPED_NOTE = "This rests on shipped results, which were measured on another card."
 _TABLES = ("json", "table")
 # Source is the same for every architecture, and this one has the widest limits.
 _ARCH = "sm90"
@@ -61,13 +64,14 @@ def export_kernel(
     if format is None and file.suffix.lower() not in _FORMATS:
         raise InputError(f"{path} ends in none of {', '.join(_FORMATS)}, so give --format")
     format = one_of("format", format or _FORMATS[file.suffix.lower()], ("cuda", "cute", *_TABLES))
-    name = "_".join(["tiletune", *re.findall(r"[A-Za-z0-9]+", file.stem)])
+    name = "_".join(["tiletune", *_words(file.stem)])
     notes: list[str] = []
     if format in _TABLES:
         if config_id or knobs or family:
             raise InputError("a table holds each size's best, so it takes no config or family")
         winners = _winners(shape, gpu, db, variant)
         text = json_table(winners) if format == "json" else cpp_table(name, winners)
+        notes = [_SHIPPED_NOTE] * any(winner.shipped for winner in winners)
         ids = list(dict.fromkeys(winner.config_id for winner in winners))
     else:
         selection = Selection.parse(shape, variant, gpu, exact=True)
@@ -85,6 +89,11 @@ def export_kernel(
     with replacing(file, compressed=False) as stream:
         stream.write(text)
     return ExportedKernel(str(path), format, None if format == "json" else name, ids, notes)
+
+
+def _words(stem: str) -> list[str]:
+    """Letters beyond ASCII are spelled by their bytes, so that two files still get two names."""
+    return re.findall(r"[A-Za-z0-9]+", quote(os.fsencode(stem.replace(" ", "_"))))
 
 
 def _winners(shape: Shape | None, gpu: str | None, db: Location, variant: Variant) -> list[Result]:
@@ -106,6 +115,7 @@ def _named(
 ) -> Config:
     if config_id and (knobs or family):
         raise InputError("name the config in one way: by its id, or by its knobs with --set")
+    db = holder_of(config_id, db)
     with reading(db) as connection:
         outcomes = Outcomes(connection)
         if config_id:
@@ -120,6 +130,7 @@ def _best(
         raise InputError("give --shape for its best config, or --config, or --set and any --family")
     winner = best(shape, gpu=gpu, db=db, **variant)
     notes = ["It is predicted, and has not been run at this size."] * (winner.match == "predicted")
+    notes += [_SHIPPED_NOTE] * winner.shipped
     if isinstance(winner, Result) and winner.verdict == "slower":
         notes.append("cuBLAS was faster at this size.")
     return Config(winner.config_id, winner.family, winner.config), notes

@@ -21,7 +21,7 @@ _OF_A_KIND = 2
 def choose_entrants(
     leading: Sequence[Placed], families: Mapping[str, Family]
 ) -> list[StoredMeasurement]:
-    """`leading` is the start of a ranking. The last final's configs always enter again."""
+    """`leading` is the start of a ranking. The last finalists and the fastest always enter."""
     times_us = sorted(entry.measurement.timing.median_us for entry in leading)
     cutoff_us = min(ENTRY_MARGIN * times_us[0], _PACE_MARGIN * times_us[:_PACE_SETTER][-1])
     seen: Counter[object] = Counter()
@@ -29,7 +29,8 @@ def choose_entrants(
     for entry in leading:
         if entry.final or entry.timing.median_us <= cutoff_us:
             kind = _kind(entry.measurement, families)
-            turns.append((0 if entry.final else seen[kind] // _OF_A_KIND, entry.measurement))
+            is_due = entry.final or entry.timing.median_us == times_us[0]
+            turns.append((0 if is_due else seen[kind] // _OF_A_KIND, entry.measurement))
             seen[kind] += 1
     turns.sort(key=lambda turn: turn[0])
     return [measurement for _, measurement in turns[:MOST_ENTRANTS]]

@@ -1,6 +1,7 @@
 """Ends a problem's search: its fastest configs are verified again and timed beside cuBLAS."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -30,6 +31,11 @@ def hold_final(job: RunningJob, scope: Scope, families: Mapping[str, Family]) ->
         # An entrant that fails makes room for the next fastest, so the final starts over.
         if not _all_pass_again(job, runnables, entrants):
             continue
+        # Answers take a winner that beat every finalist in the search for one that never raced.
+        fastest = min(entrants, key=lambda config_id: entrants[config_id].timing.median_us)
+        runnables = [
+            replace(r, skips_heat=True) if r.config_id == fastest else r for r in runnables
+        ]
         if final := job.result(job.gpus.submit(GpuLane.final, scope.problem, runnables)):
             job.writer.add_final(scope, final, {id_: m.version for id_, m in entrants.items()})
             return True

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from tiletune.answers.config_history import MAX_EVENTS, config_history
 from tiletune.answers.naming import config_by_id
 from tiletune.answers.selection import Where
+from tiletune.answers.shipped import holder_of
 from tiletune.answers.why import Explanation, why
 from tiletune.dashboards.pages.config_parts import (
     built_in_kernel,
@@ -21,6 +22,7 @@ from tiletune.dashboards.service import Served
 from tiletune.dashboards.shelf import ProblemNumber, Shelf
 from tiletune.db.browse import Browser
 from tiletune.db.database import Location, reading
+from tiletune.db.location import SHIPPED
 from tiletune.db.records import Scope
 from tiletune.hardware.architectures import ARCHITECTURES
 from tiletune.kernels import FAMILIES
@@ -44,6 +46,8 @@ def config(
     request: Request, service: Served, config_id: str, asked: Annotated[View, Query()]
 ) -> Response:
     shelf = Shelf.holding(asked.problem, service)
+    if asked.problem is None:
+        shelf = Shelf.to_browse(holder_of(config_id, service.db) == SHIPPED, service)
     with reading(shelf.db) as connection:
         browser = Browser(connection)
         found = config_by_id(browser, config_id, shelf.db)

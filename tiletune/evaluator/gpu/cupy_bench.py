@@ -88,7 +88,7 @@ class CupyBench:
         # The heat also brings the clocks to where they stay under load.
         heat = time_interleaved(self.stream, replays, _HEAT_ROUNDS)
         finalists = sorted(heat, key=lambda config_id: median(heat[config_id]))[:_FINALISTS]
-        finalists += [entrant.config_id for entrant in entrants if entrant.is_baseline]
+        finalists += [entrant.config_id for entrant in entrants if entrant.skips_heat]
         replays = {config_id: replays[config_id] for config_id in finalists}
         if calls := self.cublas_calls():
             replays[_CUBLAS] = self.replay(calls)
