@@ -25,6 +25,11 @@ def status_of(db, act, time=10):
     return tiletune.why(ScriptedFamily().config(act=act, time=time).id, db=db).status
 
 
+def test_the_fastest_of_the_search_is_always_a_finalist(scripted, tmp_path):
+    scripted(time=[12, 10, 11])
+    assert (tmp_path / "skip-heat").read_text() == ScriptedFamily().config(act="sound", time=10).id
+
+
 def test_each_failure_costs_one_trial(scripted, db, tmp_path):
     expected = {
         "bad_source": "compile_error",

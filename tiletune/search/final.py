@@ -31,7 +31,7 @@ def hold_final(job: RunningJob, scope: Scope, families: Mapping[str, Family]) ->
         # An entrant that fails makes room for the next fastest, so the final starts over.
         if not _all_pass_again(job, runnables, entrants):
             continue
-        # Answers take a winner that beat every finalist in the search for one that never raced.
+        # If it lost the heat, answers would take it for a challenger that has yet to race.
         fastest = min(entrants, key=lambda config_id: entrants[config_id].timing.median_us)
         runnables = [
             replace(r, skips_heat=True) if r.config_id == fastest else r for r in runnables
