@@ -21,7 +21,8 @@ extern "C" cudaError_t run_cutlass(const Element* a, const Element* b, ElementD*
   arguments.scheduler.raster_order = kRasterOrder;
   arguments.scheduler.max_swizzle_size = kMaxSwizzleSize;
   const bool with_pdl = true;
-  const bool ran = Gemm::can_implement(arguments) == cutlass::Status::kSuccess &&
-                   Gemm()(arguments, workspace, stream, nullptr, with_pdl) == cutlass::Status::kSuccess;
+  const bool ran =
+      Gemm::can_implement(arguments) == cutlass::Status::kSuccess &&
+      Gemm()(arguments, workspace, stream, nullptr, with_pdl) == cutlass::Status::kSuccess;
   return ran ? cudaSuccess : cudaErrorInvalidValue;
 }

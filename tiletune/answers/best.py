@@ -78,7 +78,7 @@ def _leaders(
             shipped = Outcomes(package)
             models = models_asked_for(selection, outcomes, shipped)
             matching = [scope for scope in selection.scopes(shipped) if scope.gpu in models]
-            if found := _measured(shipped, _never_run(outcomes, matching), top, True):
+            if found := _measured(shipped, _free_of_failures(outcomes, matching), top, True):
                 return found
             if shape is not None and (guess := predictions(outcomes, shipped, selection, top, db)):
                 return guess
@@ -98,7 +98,7 @@ def _measured(
     }
 
 
-def _never_run(outcomes: Outcomes, scopes: list[Scope]) -> list[Scope]:
+def _free_of_failures(outcomes: Outcomes, scopes: list[Scope]) -> list[Scope]:
     """A config that has failed on the asker's own card must not come back as the winner."""
     return [s for s in scopes if not next(outcomes.failures([s], RUN_FAILURE_STATUSES), None)]
 

@@ -10,7 +10,7 @@ from math import log, log2
 from statistics import fmean
 from typing import NamedTuple
 
-from tiletune.evaluator.screening import screen
+from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.family import Family
 from tiletune.kernels.space import Space
@@ -111,8 +111,7 @@ def _log_estimate(family: Family, config: Config, problem: Problem, arch: str) -
 
 
 def _is_valid(family: Family, config: Config, problem: Problem, arch: str) -> bool:
-    alone, operation = Space.around(family, config), problem.operation
-    return all(screen(alone, [0], arch, operation, size).passed for size in (None, problem.extents))
+    return not rejection_of(family, config, arch, problem.operation, problem.extents)
 
 
 def _scale(extent: int) -> float:

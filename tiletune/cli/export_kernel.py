@@ -14,6 +14,8 @@ from tiletune.cli.options import (
     DtypeOption,
     EpilogueOption,
     GpuFilter,
+    ItsFamilyOption,
+    OneConfigOption,
     parse_settings,
     variant_of,
 )
@@ -31,11 +33,8 @@ def kernel(
         str | None, typer.Option(metavar="MxNxK", help="Take this size's best config.")
     ] = None,
     config: Annotated[str | None, typer.Option(metavar="ID", help="Take this config.")] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KNOB=A", help="Name the config by its knobs. Repeatable."),
-    ] = None,
-    family: Annotated[str | None, typer.Option(help="The family of those knobs.")] = None,
+    settings: OneConfigOption = None,
+    family: ItsFamilyOption = None,
     dtype: DtypeOption = None,
     batch: BatchOption = None,
     a_major: AMajorOption = None,

@@ -38,6 +38,11 @@ KernelFilter = Annotated[
     str | None, typer.Option(metavar="FILE", help="Only this kernel of yours.")
 ]
 GpuFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Any part of a GPU's name.")]
+OneConfigOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KNOB=A", help="Name the config by its knobs. Repeatable."),
+]
+ItsFamilyOption = Annotated[str | None, typer.Option(help="The family of those knobs.")]
 
 
 def variant_of(

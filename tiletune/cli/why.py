@@ -16,7 +16,9 @@ from tiletune.cli.options import (
     DtypeOption,
     EpilogueOption,
     GpuFilter,
+    ItsFamilyOption,
     KernelFilter,
+    OneConfigOption,
     ShapeFilter,
     parse_settings,
     variant_of,
@@ -33,11 +35,8 @@ def why(
     config_id: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="A config id, or its start.")
     ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KNOB=A", help="Name the config by its knobs. Repeatable."),
-    ] = None,
-    family: Annotated[str | None, typer.Option(help="The family of those knobs.")] = None,
+    settings: OneConfigOption = None,
+    family: ItsFamilyOption = None,
     kernel: KernelFilter = None,
     shape: ShapeFilter = None,
     dtype: DtypeOption = None,

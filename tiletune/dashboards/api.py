@@ -119,8 +119,7 @@ def best_configs(
         tops = (each for batch in batches for each in top_places(browser, batch, top).values())
         placed = islice(chain.from_iterable(tops), asked.offset, end)
         results = [each.result() for each in placed]
-        is_untuned = not results and not any(scope.gpu for scope in scopes)
-    if is_untuned:
+    if not any(scope.gpu for scope in scopes):
         # The shipped results may answer.
         with suppress(NotFoundError):
             results = leaderboard(top=top, db=service.db, **question)[asked.offset : end]

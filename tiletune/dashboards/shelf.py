@@ -19,30 +19,24 @@ ProblemNumber = Annotated[int, Field(gt=-(2**31), lt=2**31)]
 
 
 class Shelf(NamedTuple):
-    db: Location
-    sign: int
+    service: Service
+    is_shipped: bool
 
     @classmethod
-    def holding(cls, number: int | None, service: Service) -> "Shelf":
-        return _SHIPPED if number and number < 0 else cls(service.db, 1)
-
-    @classmethod
-    def to_browse(cls, shipped: bool | None, service: Service) -> "Shelf":
+    def to_browse(cls, service: Service, shipped: bool | None) -> "Shelf":
         """Unless one is asked for, the server's own as soon as it has any timing."""
         if shipped is None:
             with reading(service.db) as connection:
                 shipped = not timed_scopes(Outcomes(connection), limit=1)
-        return _SHIPPED if shipped else cls(service.db, 1)
+        return cls(service, shipped)
 
     @property
-    def is_shipped(self) -> bool:
-        return self.sign < 0
+    def db(self) -> Location:
+        return SHIPPED if self.is_shipped else self.service.db
 
     def numbers(self, browser: Browser) -> dict[Scope, int]:
-        return {scope: self.sign * number for scope, number in browser.ids_by_scope.items()}
+        sign = -1 if self.is_shipped else 1
+        return {scope: sign * number for scope, number in browser.ids_by_scope.items()}
 
     def scope(self, browser: Browser, number: int | None) -> Scope | None:
         return browser.scopes_by_id.get(abs(number or 0))
-
-
-_SHIPPED = Shelf(SHIPPED, -1)

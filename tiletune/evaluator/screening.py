@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from tiletune.evaluator.rules import RULES, SIZE_RULES, validate
+from tiletune.kernels.family import Family
 from tiletune.kernels.space import Space
+from tiletune.model.config import Config
 from tiletune.model.description import Description
 from tiletune.model.finding import Finding
 from tiletune.model.operation import Operation
@@ -58,6 +60,21 @@ def screen(
         if finding:
             screened.warned.append(index)
     return screened
+
+
+def rejection_of(
+    family: Family,
+    config: Config,
+    arch: str,
+    operation: Operation,
+    size: tuple[int, int, int] | None,
+) -> Failure | None:
+    """Of one config: by the rules for every size, and then by those for `size`."""
+    alone = Space.around(family, config)
+    for each in dict.fromkeys((None, size)):
+        if rejections := screen(alone, [0], arch, operation, each).rejections:
+            return rejections[0].failure
+    return None
 
 
 @lru_cache(maxsize=1024)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from tiletune.answers.ranking import Result
 from tiletune.kernel_export.rendering import render
@@ -17,7 +16,7 @@ _JSON_FIELDS = (
 def json_table(results: Sequence[Result]) -> str:
     entries = [
         dict(zip("mnk", problem_of(result).extents, strict=True))
-        | {name: asdict(result)[name] for name in _JSON_FIELDS}
+        | {name: getattr(result, name) for name in _JSON_FIELDS}
         for result in results
     ]
     return json.dumps({"gpu": results[0].gpu, "entries": entries}, indent=1) + "\n"

@@ -15,12 +15,12 @@ from tiletune.answers.selection import Selection
 from tiletune.answers.shipped import holder_of
 from tiletune.db.database import Location, reading
 from tiletune.db.outcomes import Outcomes
-from tiletune.evaluator.screening import screen
+from tiletune.evaluator.screening import rejection_of
 from tiletune.kernel_export.cute_types import cute_header
 from tiletune.kernel_export.dispatch_table import cpp_table, json_table
 from tiletune.kernel_export.standalone import standalone_source
 from tiletune.kernels import FAMILIES
-from tiletune.kernels.space import KnobChoices, Space
+from tiletune.kernels.space import KnobChoices
 from tiletune.model.config import Config
 from tiletune.model.errors import InputError, NotFoundError, one_of
 from tiletune.model.problem import Shape, Variant
@@ -65,7 +65,6 @@ def export_kernel(
         raise InputError(f"{path} ends in none of {', '.join(_FORMATS)}, so give --format")
     format = one_of("format", format or _FORMATS[file.suffix.lower()], ("cuda", "cute", *_TABLES))
     name = "_".join(["tiletune", *_words(file.stem)])
-    notes: list[str] = []
     if format in _TABLES:
         if config_id or knobs or family:
             raise InputError("a table holds each size's best, so it takes no config or family")
@@ -76,7 +75,7 @@ def export_kernel(
     else:
         selection = Selection.parse(shape, variant, gpu, exact=True)
         if config_id or knobs:
-            config = _named(config_id, knobs, family, selection, db)
+            config, notes = _named(config_id, knobs, family, selection, db), []
         else:
             config, notes = _best(shape, family, gpu, db, variant)
         config = _checked(config, selection, is_sized=shape is not None)
@@ -141,8 +140,7 @@ def _checked(stored: Config, selection: Selection, is_sized: bool) -> Config:
         raise InputError(f"config {stored.id} is of {stored.family}: its knobs are your macros")
     family, problem = FAMILIES[stored.family], selection.problem
     config = family.config(**stored.knobs)
-    for size in [None, *[problem.extents] * is_sized]:
-        screened = screen(Space.around(family, config), [0], _ARCH, problem.operation, size)
-        for rejection in screened.rejections:
-            raise InputError(f"config {config.id} cannot work: {rejection.failure.reason}")
+    size = problem.extents if is_sized else None
+    if rejection := rejection_of(family, config, _ARCH, problem.operation, size):
+        raise InputError(f"config {config.id} cannot work: {rejection.reason}")
     return config

@@ -9,6 +9,7 @@ from tiletune.kernels import FAMILIES
 from tiletune.model.config import Config
 from tiletune.model.kernel import Argument, Extent, Factor, Kernel, Pointer, TensorMap, Workspace
 from tiletune.model.operation import ELEMENT_BYTES, Operation
+from tiletune.model.problem import MAX_EXTENT
 
 _OPERAND_TYPES = {"bf16": "__nv_bfloat16", "f16": "__half", "e4m3": "__nv_fp8_e4m3"}
 
@@ -37,6 +38,7 @@ def standalone_source(name: str, config: Config, arch: str, operation: Operation
         workspace_bytes=sum(w.bytes_per_cta for w in launch.arguments if isinstance(w, Workspace)),
         rows=[_extents(operand, operation)[0] for operand in "ab"],
         row_multiple=row_bytes // ELEMENT_BYTES[operation.dtype],
+        most_extent=MAX_EXTENT,
         least_k=(launch.splits - 1) * description.tile[2] + 1,
     )
 

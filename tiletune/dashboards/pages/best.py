@@ -30,7 +30,7 @@ class Table(Paged, OnGpu):
 
 @router.get("/best")
 def best(request: Request, service: Served, asked: Annotated[Table, Query()]) -> Response:
-    shelf = Shelf.to_browse(asked.shipped, service)
+    shelf = Shelf.to_browse(service, asked.shipped)
     with reading(shelf.db) as connection:
         browser = Browser(connection)
         scopes, ids = asked.selection.scopes(browser), shelf.numbers(browser)

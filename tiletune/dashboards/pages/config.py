@@ -45,9 +45,10 @@ class View(Question):
 def config(
     request: Request, service: Served, config_id: str, asked: Annotated[View, Query()]
 ) -> Response:
-    shelf = Shelf.holding(asked.problem, service)
     if asked.problem is None:
-        shelf = Shelf.to_browse(holder_of(config_id, service.db) == SHIPPED, service)
+        shelf = Shelf(service, is_shipped=holder_of(config_id, service.db) == SHIPPED)
+    else:
+        shelf = Shelf(service, is_shipped=asked.problem < 0)
     with reading(shelf.db) as connection:
         browser = Browser(connection)
         found = config_by_id(browser, config_id, shelf.db)

@@ -36,7 +36,7 @@ class View(Question):
 def problem(
     request: Request, service: Served, number: ProblemNumber, asked: Annotated[View, Query()]
 ) -> Response:
-    shelf = Shelf.holding(number, service)
+    shelf = Shelf(service, is_shipped=number < 0)
     with reading(shelf.db) as connection:
         browser = Browser(connection)
         scope = shelf.scope(browser, number)
