@@ -50,7 +50,7 @@ class HarnessKernels:
     def fill_normal(elements, seed):
         _values(elements)[:] = np.random.default_rng(seed).normal(size=len(_values(elements)))
 
-    def multiply_f64(a, b, d, m, n, k, a_is_k_major, b_is_k_major):
+    def multiply_f64(a, b, d, m, n, k, a_is_k_major, b_is_k_major, a_scales, b_scales):
         a = _values(a).reshape((m, k), order="C" if a_is_k_major else "F").astype(float)
         b = _values(b).reshape((n, k), order="C" if b_is_k_major else "F").astype(float)
         array_at(d, (m, n))[:] = a @ b.T

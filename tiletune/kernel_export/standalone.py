@@ -47,7 +47,7 @@ def _parameters(operation: Operation) -> dict[str, str]:
     """The type of each of the launcher's operands and factors."""
     element, out = (_OPERAND_TYPES.get(t, "float") for t in (operation.dtype, operation.out_dtype))
     found = {"a": f"const {element}*", "b": f"const {element}*", "d": f"{out}*"}
-    if operation.has_scales:
+    if operation.scales:
         found |= {"a_scale": "const float*", "b_scale": "const float*"}
     if operation.has("alpha"):
         found["alpha"] = "float"

@@ -1,12 +1,13 @@
 """Assembles one header-free CUDA source from constants and the files of a family."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from importlib.resources import files
 
 from tiletune.model.config import Config
 from tiletune.model.kernel import Argument, Extent, Factor, Kernel, Launch, Pointer
-from tiletune.model.operation import ELEMENT_BYTES, Operation
+from tiletune.model.operation import ELEMENT_BYTES, SCALE_TERMS, Operation
 
 # What OUTPUT_PARAMETERS in output.cuh stands for.
 OUTPUT_ARGUMENTS: tuple[Argument, ...] = (
@@ -14,12 +15,29 @@ OUTPUT_ARGUMENTS: tuple[Argument, ...] = (
     *(Factor("alpha"), Factor("beta")),
     *(Extent("m"), Extent("n"), Extent("k"), Extent("batch")),
 )
+_SECTION = re.compile(r"^#if (\w+)\n(.*?)(?:^#else\n(.*?))?^#endif\n", re.MULTILINE | re.DOTALL)
 
 
 @cache
-def cuda_file(path: str) -> str:
-    """A file under `kernels`, marked so that the compiler's messages give its name and lines."""
-    return f'#line 1 "{path}"\n' + files("tiletune.kernels").joinpath(path).read_text("utf-8")
+def cuda_file(path: str, features: frozenset[str] = frozenset()) -> str:
+    """A file under `kernels`, marked so that the compiler's messages give its name and lines.
+
+    Each `#if FEATURE` is settled here. A feature then leaves no trace in the kernels that lack it,
+    and work on it does not make their results stale.
+    """
+
+    def settle(section: re.Match[str]) -> str:
+        branch = 2 if section[1] in features else 3
+        before = section.string.count("\n", section.start(), section.start(branch))
+        kept = "\n" * before + section[branch] if section[branch] else ""
+        return kept + "\n" * (section[0].count("\n") - kept.count("\n"))
+
+    text = files("tiletune.kernels").joinpath(path).read_text("utf-8")
+    return f'#line 1 "{path}"\n' + _SECTION.sub(settle, text)
+
+
+def scale_features(operation: Operation) -> frozenset[str]:
+    return frozenset(term.upper() for term in SCALE_TERMS if operation.has(term))
 
 
 @lru_cache(maxsize=1024)
@@ -47,7 +65,7 @@ def shared_preamble(config: Config, operation: Operation, own_constants: Mapping
     constants = {
         "kElementBytes": ELEMENT_BYTES[operation.dtype],
         "kOutIsBf16": operation.out_dtype == "bf16",
-        "kHasScales": operation.has_scales,
+        "kHasScales": operation.scales == "tensor",
         **{f"kHas{term.title()}": operation.has(term) for term in ("alpha", "beta", "bias")},
         **{f"kTile{axis.upper()}": int(knobs[f"tile_{axis}"]) for axis in "mnk"},
         "kStages": int(knobs["stages"]),
@@ -60,6 +78,7 @@ def shared_preamble(config: Config, operation: Operation, own_constants: Mapping
             f'#define PTX_TYPE "{operation.dtype}"',
             f"#define OUTPUT_STORAGE {'float' if operation.out_dtype == 'f32' else 'u16'}",
             cuda_constants({**constants, **own_constants}),
-            *map(cuda_file, ("common.cuh", "tile_order.cuh", "output.cuh")),
+            *map(cuda_file, ("common.cuh", "tile_order.cuh")),
+            cuda_file("output.cuh", scale_features(operation)),
         ]
     )

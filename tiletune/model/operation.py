@@ -4,15 +4,18 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tiletune.model.errors import one_of
+from tiletune.model.errors import InputError, one_of
 
 ELEMENT_BYTES = {"bf16": 2, "f16": 2, "e4m3": 1, "tf32": 4, "f32": 4}
 OUTPUT_DTYPES = {"bf16": "bf16", "f16": "f16", "e4m3": "bf16", "tf32": "f32"}
 _DTYPE_ALIASES = {"bfloat16": "bf16", "fp16": "f16", "float16": "f16", "half": "f16", "fp8": "e4m3"}
 _DTYPE_ALIASES |= {"fp32": "f32", "float32": "f32", "float": "f32"}
 
+# Without one of these, e4m3 has one scale for all of A and one for all of B.
+SCALE_TERMS = {"row_scales": "row", "block_scales": "block"}
+SCALE_BLOCK = 128
 # D = alpha * A Bᵀ + beta * C + bias[n]
-EPILOGUE_TERMS = ("alpha", "beta", "bias")
+EPILOGUE_TERMS = (*SCALE_TERMS, "alpha", "beta", "bias")
 
 
 class Operation(NamedTuple):
@@ -40,16 +43,18 @@ class Operation(NamedTuple):
     ) -> "Operation":
         dtype = parse_dtype(dtype)
         majors = one_of("A major", a_major, ("k", "m")), one_of("B major", b_major, ("k", "n"))
-        return cls(dtype, OUTPUT_DTYPES[dtype], *majors, _parse_epilogue(epilogue))
+        return cls(dtype, OUTPUT_DTYPES[dtype], *majors, _parse_epilogue(epilogue, dtype))
 
     @property
     def is_gemm(self) -> bool:
         return bool(self.dtype)
 
     @property
-    def has_scales(self) -> bool:
-        """One fp32 factor for all of A, and one for all of B."""
-        return self.dtype == "e4m3" and not self.kernel
+    def scales(self) -> str | None:
+        """What each fp32 scale of A and B is for: a tensor, a row or a block."""
+        if self.dtype != "e4m3" or self.kernel:
+            return None
+        return next((kind for term, kind in SCALE_TERMS.items() if self.has(term)), "tensor")
 
     def has(self, term: str) -> bool:
         return term in self.epilogue.split("+")
@@ -68,8 +73,12 @@ def parse_dtype(name: str, known: Iterable[str] = tuple(OUTPUT_DTYPES)) -> str:
     return one_of("type", _DTYPE_ALIASES.get(str(name).strip().lower(), name), known)
 
 
-def _parse_epilogue(given: str | Iterable[str]) -> str:
+def _parse_epilogue(given: str | Iterable[str], dtype: str) -> str:
     is_list = isinstance(given, Iterable) and not isinstance(given, str)
     names = given if is_list else re.split(r"[+,]", str(given))
     terms = {one_of("epilogue term", name, (*EPILOGUE_TERMS, "none")) for name in names}
+    if len(scales := sorted(terms & SCALE_TERMS.keys())) > 1:
+        raise InputError(f"a problem has one kind of scale: give {' or '.join(scales)}")
+    if scales and dtype != "e4m3":
+        raise InputError(f"{scales[0]} are for FP8, not for {dtype}: add --dtype e4m3")
     return "+".join(term for term in EPILOGUE_TERMS if term in terms) or "none"

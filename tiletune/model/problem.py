@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any, TypedDict, Unpack, cast
 
 from tiletune.model.errors import InputError, at_least_one, one_of
-from tiletune.model.operation import ELEMENT_BYTES, Operation
+from tiletune.model.operation import ELEMENT_BYTES, SCALE_BLOCK, Operation
 
 # Kernels keep coordinates in 32 bits, and the last tile may overhang the matrix.
 MAX_EXTENT = 2**30
@@ -76,6 +76,17 @@ class Problem:
     @property
     def output_bytes(self) -> int:
         return self.batch * self.m * self.n * ELEMENT_BYTES[self.operation.out_dtype]
+
+    @property
+    def scale_shapes(self) -> tuple[tuple[int, int], ...]:
+        """Of the row-major matrices of scales, for one batch: A's, then B's."""
+        k_blocks, n_blocks = -(-self.k // SCALE_BLOCK), -(-self.n // SCALE_BLOCK)
+        return {
+            None: (),
+            "tensor": ((1, 1), (1, 1)),
+            "row": ((1, self.m), (1, self.n)),
+            "block": ((k_blocks, self.m), (n_blocks, k_blocks)),
+        }[self.operation.scales]
 
     def tflops(self, time_us: float) -> float | None:
         return self.flops / time_us / 1e6 if self.operation.is_gemm else None

@@ -67,7 +67,7 @@ class Cublas:
     @staticmethod
     def can_do(operation: Operation) -> bool:
         """The others take cuBLASLt."""
-        return not (operation.has_scales or operation.has("beta") or operation.has("bias"))
+        return not (operation.scales or operation.has("beta") or operation.has("bias"))
 
     def bind(self, problem: Problem, operands: Operands) -> Call:
         operation, is_batch = problem.operation, problem.batch > 1

@@ -24,6 +24,11 @@ from tiletune.model.problem import Problem
 # Attributes, from cublasLt.h. Fast FP8 accumulation is off unless it is asked for.
 _TRANSPOSE_FIRST, _TRANSPOSE_SECOND, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
 _FIRST_SCALE_POINTER, _SECOND_SCALE_POINTER = 17, 18
+_FIRST_SCALE_MODE, _SECOND_SCALE_MODE = 31, 32
+# Of B, then A.
+_SCALE_MODES = {"tensor": (0, 0), "row": (3, 3), "block": (5, 4)}
+# It wants each row of block scales to start on 16 bytes.
+BLOCK_SCALES_IN_A_LOAD = 4
 _BATCH_COUNT, _BATCH_STRIDE = 5, 6
 _MAX_WORKSPACE_BYTES = 1
 _EPILOGUE_BIAS = 4
@@ -51,6 +56,10 @@ class CublasLt:
 
     def candidates(self, problem: Problem, operands: Operands, most: int) -> list[Any]:
         """Its heuristic's choices, best first. None, if it cannot do the problem."""
+        if problem.operation.scales == "block" and any(
+            columns % BLOCK_SCALES_IN_A_LOAD for _, columns in problem.scale_shapes
+        ):
+            return []
         preference = _Descriptor(self._library, "MatmulPreference")
         preference.set(_MAX_WORKSPACE_BYTES, c_uint64(self._workspace.size))
         found, count = (Candidate * most)(), c_int()
@@ -99,7 +108,9 @@ class CublasLt:
         if operands.bias:
             matmul.set(_EPILOGUE, c_int(_EPILOGUE_BIAS))
             matmul.set(_BIAS_POINTER, c_void_p(operands.bias.address))
-        if operands.a_scale and operands.b_scale:
+        if operation.scales and operands.a_scale and operands.b_scale:
+            matmul.set(_FIRST_SCALE_MODE, c_int(_SCALE_MODES[operation.scales][0]))
+            matmul.set(_SECOND_SCALE_MODE, c_int(_SCALE_MODES[operation.scales][1]))
             matmul.set(_FIRST_SCALE_POINTER, c_void_p(operands.b_scale.address))
             matmul.set(_SECOND_SCALE_POINTER, c_void_p(operands.a_scale.address))
         return matmul

@@ -88,10 +88,21 @@ extern "C" __global__ void fill_normal(Elements elements, u64 seed) {
   }
 }
 
+// A scale is for `rows` rows by 128 of K. The strides count scales. Null stands for all ones.
+struct Scales {
+  const float* data;
+  u64 rows, batch_stride, row_stride, k_stride;
+
+  __device__ float at(u64 batch, u32 row, u32 k) const {
+    if (!data) return 1;
+    return data[batch * batch_stride + row / u32(rows) * row_stride + k / 128 * k_stride];
+  }
+};
+
 // A block of 16 x 16 threads computes 64 x 64 elements.
 template <typename Sum>
 __device__ void multiply(Elements a, Elements b, float* d, int m, int n, int k, bool a_is_k_major,
-                         bool b_is_k_major) {
+                         bool b_is_k_major, Scales a_scales, Scales b_scales) {
   constexpr int kSide = 16, kEach = 4, kTile = kSide * kEach;
   __shared__ Sum a_tile[kTile][kSide + 1], b_tile[kTile][kSide + 1];
   const int x = threadIdx.x % kSide, y = threadIdx.x / kSide;
@@ -102,13 +113,14 @@ __device__ void multiply(Elements a, Elements b, float* d, int m, int n, int k, 
 
   Sum sums[kEach][kEach] = {};
   for (int first_k = 0; first_k < k; first_k += kSide) {
-    const auto element = [&](Elements matrix, bool is_k_major, u64 row, u64 rows) {
+    const auto element = [&](Elements matrix, bool is_k_major, Scales scales, u64 row, u64 rows) {
       const u64 at_k = first_k + x, index = is_k_major ? row * k + at_k : at_k * rows + row;
-      return row < rows && at_k < k ? matrix.get(batch * rows * k + index) : 0.f;
+      if (row >= rows || at_k >= k) return 0.f;
+      return matrix.get(batch * rows * k + index) * scales.at(batch, row, at_k);
     };
     for (int row = y; row < kTile; row += kSide) {
-      a_tile[row][x] = element(a, a_is_k_major, first_row + row, m);
-      b_tile[row][x] = element(b, b_is_k_major, first_column + row, n);
+      a_tile[row][x] = element(a, a_is_k_major, a_scales, first_row + row, m);
+      b_tile[row][x] = element(b, b_is_k_major, b_scales, first_column + row, n);
     }
     __syncthreads();
     for (int step = 0; step < kSide; ++step) {
@@ -129,13 +141,15 @@ __device__ void multiply(Elements a, Elements b, float* d, int m, int n, int k, 
 }
 
 extern "C" __global__ void multiply_f32(Elements a, Elements b, float* d, int m, int n, int k,
-                                        bool a_is_k_major, bool b_is_k_major) {
-  multiply<float>(a, b, d, m, n, k, a_is_k_major, b_is_k_major);
+                                        bool a_is_k_major, bool b_is_k_major, Scales a_scales,
+                                        Scales b_scales) {
+  multiply<float>(a, b, d, m, n, k, a_is_k_major, b_is_k_major, a_scales, b_scales);
 }
 
 extern "C" __global__ void multiply_f64(Elements a, Elements b, float* d, int m, int n, int k,
-                                        bool a_is_k_major, bool b_is_k_major) {
-  multiply<double>(a, b, d, m, n, k, a_is_k_major, b_is_k_major);
+                                        bool a_is_k_major, bool b_is_k_major, Scales a_scales,
+                                        Scales b_scales) {
+  multiply<double>(a, b, d, m, n, k, a_is_k_major, b_is_k_major, a_scales, b_scales);
 }
 
 // C and the bias have no elements where the problem lacks them.

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.compiler import compile_source
-from tiletune.evaluator.gpu.matrix import Matrix
+from tiletune.evaluator.gpu.matrix import Matrix, Operands
 from tiletune.model.gpu import Gpu
+from tiletune.model.operation import SCALE_BLOCK
 from tiletune.model.problem import Problem
 
 _THREADS = 256
@@ -20,6 +21,7 @@ _TALLY_BYTES = 16
 _MAX_TALLIES = 2
 _TYPES = ("bf16", "f16", "e4m3", "tf32", "f32")
 _ELEMENTS = np.dtype([("data", np.uint64), ("count", np.uint64), ("type", np.uint64)])
+_SCALES = np.dtype([(name, np.uint64) for name in ("data", "rows", "batch", "row", "k")])
 
 
 class Tally(NamedTuple):
@@ -57,13 +59,15 @@ class Harness:
     def fill_normal(self, matrix: Matrix, seed: int) -> None:
         self._launch("fill_normal", _elements(matrix), np.uint64(seed))
 
-    def multiply(self, problem: Problem, a: Matrix, b: Matrix, sum_dtype: str) -> Matrix:
-        (m, n, _), operation = problem.extents, problem.operation
+    def multiply(self, problem: Problem, operands: Operands, sum_dtype: str) -> Matrix:
+        """With the scales, if there are any."""
+        (m, n, _), operation, (a, b) = problem.extents, problem.operation, operands[:2]
         d = self.matrix(m, n, "f32", problem.batch)
         self._launch(
             f"multiply_{sum_dtype}",
             *(_elements(a), _elements(b), np.uint64(d.address), *map(np.int32, problem.extents)),
             *(np.bool_(operation.a_major == "k"), np.bool_(operation.b_major == "k")),
+            *_scales(problem, operands),
             blocks=problem.batch * -(-m // _REFERENCE_TILE) * -(-n // _REFERENCE_TILE),
         )
         return d
@@ -123,6 +127,25 @@ class Harness:
         host = np.empty((_MAX_TALLIES, 2), np.uint64)
         runtime.memcpy(host.ctypes.data, tallies.ptr, tallies.size, runtime.memcpyDeviceToHost)
         return [Tally((count + 1) % 2**64, first) for count, first in host.tolist()]
+
+
+def _scales(problem: Problem, operands: Operands) -> list[object]:
+    a, b = operands.a_scale, operands.b_scale
+    if not a or not b:
+        return [np.zeros(1, _SCALES)] * 2
+    # The rows that share a scale, then the strides of a batch, of such rows, and of a block of K.
+    layouts = {
+        "tensor": ((1, 0, 0, 0), (1, 0, 0, 0)),
+        "row": ((1, a.columns, 1, 0), (1, b.columns, 1, 0)),
+        "block": (
+            (1, a.rows * a.columns, 1, a.columns),
+            (SCALE_BLOCK, b.rows * b.columns, b.columns, 1),
+        ),
+    }[str(problem.operation.scales)]
+    return [
+        np.array([(matrix.address, *layout)], _SCALES)
+        for matrix, layout in zip((a, b), layouts, strict=True)
+    ]
 
 
 def _span(address: int, count: int, dtype: str) -> object:

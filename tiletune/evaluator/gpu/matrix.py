@@ -90,6 +90,7 @@ class Operands(NamedTuple):
 
     def inputs(self) -> dict[str, Matrix]:
         named = {"A": self.a, "B": self.b, "C": self.c, "the bias": self.bias}
+        named |= {"A's scales": self.a_scale, "B's scales": self.b_scale}
         return {name: matrix for name, matrix in named.items() if matrix}
 
     def by_argument(self) -> dict[str, Matrix]:

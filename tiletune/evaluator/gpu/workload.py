@@ -1,10 +1,10 @@
 """The inputs and references of one problem, made once and used for every config."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from math import sqrt
+from math import prod, sqrt
 
 from tiletune.evaluator.gpu.footprint import sets_to_outgrow_l2
 from tiletune.evaluator.gpu.harness import Harness
@@ -17,6 +17,8 @@ from tiletune.model.user_kernel import GemmContract
 _UNIT_ROUNDOFF = {"bf16": 2.0**-8, "f16": 2.0**-11, "f32": 2.0**-22}
 # Sums of this many terms of ±1 stay within ±256, where bf16 holds every integer.
 _SPARSE_TERMS = 1024
+# A row's or a block's scale is ±1 or ±2, which keeps the integer passes exact.
+_LARGEST_SCALE = 2
 _BUILT_IN = GemmContract()
 
 Fill = Callable[[Matrix, int], None]
@@ -51,16 +53,18 @@ class Workload:
         self._contract = contract
         self._harness = harness
         operation = problem.operation
-        self._scales = [self._scalar(scale) for scale in SCALES if operation.has_scales]
-        self._scale = FACTORS["alpha"] if operation.has("alpha") else 1.0
-        self._scale *= SCALES[0] * SCALES[1] if operation.has_scales else 1.0
+        self._alpha = FACTORS["alpha"] if operation.has("alpha") else 1.0
+        scales = {None: (), "tensor": SCALES}.get(operation.scales, (_LARGEST_SCALE,) * 2)
 
         # Every set holds the same values, so one reference serves them all.
         self.rotation = [
             self._operands(f"random {seed}", harness.fill_normal, harness.fill_normal)
             for _ in range(sets_to_outgrow_l2(self.bytes, l2_bytes))
         ]
-        derived = _UNIT_ROUNDOFF[operation.out_dtype], abs(self._scale) * self._sum_error()
+        derived = (
+            _UNIT_ROUNDOFF[operation.out_dtype],
+            abs(self._alpha) * prod(scales) * self._sum_error(),
+        )
         tolerance = contract.tolerance or derived
         self.random_case = self._case("random", self.rotation[0], "f64", tolerance)
 
@@ -89,10 +93,15 @@ class Workload:
         transposed = Problem(problem.n, problem.m, problem.k, problem.batch, swapped)
         return transposed, operands._replace(a=operands.b, b=operands.a)
 
-    def _scalar(self, value: float) -> Matrix:
-        scalar = self._harness.matrix(1, 1, "f32")
-        self._harness.fill_constant(scalar, value)
-        return scalar
+    def _scales(self, seeds: random.Random) -> Iterator[Matrix]:
+        problem, harness = self.problem, self._harness
+        for shape, constant in zip(problem.scale_shapes, SCALES, strict=False):
+            if problem.operation.scales == "tensor":
+                harness.fill_constant(scales := harness.matrix(*shape, "f32"), constant)
+            else:
+                scales = harness.matrix(*shape, "f32", problem.batch)
+                harness.fill_integers(scales, seeds.getrandbits(64), _LARGEST_SCALE, density=1)
+            yield scales
 
     def _operands(self, seed: str, fill: Fill, fill_b: Fill) -> Operands:
         (m, n, k), batch, operation = (
@@ -116,7 +125,7 @@ class Workload:
             self._harness.matrix(*d_shape, out_dtype, batch),
             filled(fill, m, n, out_dtype, batch) if operation.has("beta") else None,
             filled(fill, 1, n, out_dtype, 1) if operation.has("bias") else None,
-            *self._scales,
+            *self._scales(seeds),
         )
 
     def _case(
@@ -124,8 +133,8 @@ class Workload:
     ) -> Case:
         harness = self._harness
         problem, factors = self.row_major(operands)
-        reference = harness.multiply(problem, factors.a, factors.b, sum_dtype)
-        harness.apply_epilogue(reference, self._scale, FACTORS["beta"], operands.c, operands.bias)
+        reference = harness.multiply(problem, factors, sum_dtype)
+        harness.apply_epilogue(reference, self._alpha, FACTORS["beta"], operands.c, operands.bias)
         checksums = {name: harness.checksum(matrix) for name, matrix in operands.inputs().items()}
         column_major = self._contract.d_major == "m"
         return Case(name, operands, reference, checksums, *tolerance, column_major=column_major)

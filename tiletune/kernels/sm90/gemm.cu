@@ -42,7 +42,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
   // Swizzle patterns repeat every 1,024 bytes of the address.
   extern __shared__ __align__(1024) u8 shared[];
   const u32 staging = shared_address(shared);
+#if CLUSTERED_SPLITS
+  const Pipeline pipeline{staging + kInboxOverflow};
+#else
   const Pipeline pipeline{staging + (kSplits > 1 ? 0 : kStagingBytes)};
+#endif
 
   // The shuffle shows the compiler that a warp takes one branch.
   const int warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
@@ -58,6 +62,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
   if (warp >= kConsumerWarps) {
     if constexpr (kMoveRegisters) shrink_registers<kProducerRegisters>();
     if (warp == kConsumerWarps && elect_one()) produce(pipeline, Scheduler(m, n, k, batches), a, b);
+#if BLOCK_SCALES
+    if (warp == kConsumerWarps + 1) {
+      produce_scales(pipeline, Scheduler(m, n, k, batches), a_scale, b_scale, m, n, k);
+    }
+#endif
   } else {
     if constexpr (kMoveRegisters) grow_registers<kConsumerRegisters>();
     const Scheduler scheduler(m, n, k, batches);

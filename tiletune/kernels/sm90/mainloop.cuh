@@ -113,11 +113,19 @@ DEVICE void multiply_tile_promoting(Accumulators& accumulators, Pipeline& pipeli
 #pragma unroll
       for (int k = 0; k < kPromoteK; k += kAtomK) stage.multiply(partial, atom, first_k + k, k > 0);
       wgmma_commit();
+#if BLOCK_SCALES
+      const AtomScales scales(scale_set(pipeline, run / kAtomsM),
+                              {offset.m + atom * kAtomStrideM, offset.n}, lane);
+#endif
       wgmma_wait<0>();
       pin(partial);
       if (run == kRuns - 1) release_stage(pipeline.empty_barrier(), lane);
 #pragma unroll
+#if BLOCK_SCALES
+      for (int i = 0; i < kAtomN / 2; ++i) accumulators[atom][i] += partial[i] * scales.of_sum(i);
+#else
       for (int i = 0; i < kAtomN / 2; ++i) accumulators[atom][i] += partial[i];
+#endif
     }
   }
   turn.hand_over(lane);

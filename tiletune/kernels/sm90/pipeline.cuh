@@ -82,7 +82,12 @@ struct Turn {
 
 DEVICE void init_barriers(Pipeline pipeline) {
   for (int i = 0; i < kStages; ++i, pipeline.advance()) {
+#if BLOCK_SCALES
+    // The thread that loads the tiles, and the warp that loads the scales.
+    barrier_init(pipeline.full_barrier(), 1 + 32);
+#else
     barrier_init(pipeline.full_barrier(), 1);
+#endif
     barrier_init(pipeline.empty_barrier(), kTeamWarps * kClusterSize);
   }
   if constexpr (kTeams > 1) {
@@ -96,6 +101,10 @@ DEVICE void release_stage(u32 empty_barrier, int lane) {
   if constexpr (kClusterSize == 1) {
     if (lane == 0) barrier_arrive(empty_barrier);
   } else {
+#if CLUSTERED_SPLITS
+    if (lane < kClusterSize) barrier_arrive_in_cta(empty_barrier, first_rank(own_split()) + lane);
+#else
     if (lane < kClusterSize) barrier_arrive_in_cta(empty_barrier, lane);
+#endif
   }
 }

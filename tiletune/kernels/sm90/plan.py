@@ -4,12 +4,17 @@ from collections.abc import Mapping
 from math import gcd
 from typing import NamedTuple
 
-from tiletune.hardware.architectures import MBARRIER_BYTES, WARP_THREADS, WARPGROUP_THREADS
+from tiletune.hardware.architectures import (
+    ARCHITECTURES,
+    MBARRIER_BYTES,
+    WARP_THREADS,
+    WARPGROUP_THREADS,
+)
 from tiletune.hardware.mma_atoms import WGMMA_M
 from tiletune.hardware.registers import RegisterSplit, registers_at_launch, split_registers
 from tiletune.kernels.knobs import grid_of
 from tiletune.model.config import KnobValue
-from tiletune.model.operation import ELEMENT_BYTES, Operation
+from tiletune.model.operation import ELEMENT_BYTES, SCALE_BLOCK, Operation
 
 SWIZZLE_BYTES = {"none": 16, "32B": 32, "64B": 64, "128B": 128}
 
@@ -19,10 +24,14 @@ CHUNK_BUFFERS = 2
 _WIDEST_CHUNK_BYTES = 128
 _LONGEST_FP8_SUM = 128
 _HEADER_BYTES = 128
+_QUAD = 4
+_SHARED_BYTES = ARCHITECTURES["sm90"].shared_bytes_per_block
+_SWIZZLE_PERIOD = 1024
 
 _ROOMY_PRODUCER_REGISTERS = 40
 # Beside its accumulators, a consumer is at ease with this many registers.
 _ROOMY_CONSUMER_OVERHEAD = 42
+_LENT_TO_SCALES = 8
 
 
 class Plan(NamedTuple):
@@ -35,6 +44,8 @@ class Plan(NamedTuple):
     stages: int
     cluster: tuple[int, int]
     splits: int
+    # The splits of a tile are one cluster, and add up in its shared memory.
+    is_clustered: bool
 
     @classmethod
     def of(cls, knobs: Mapping[str, KnobValue], operation: Operation) -> "Plan":
@@ -47,6 +58,7 @@ class Plan(NamedTuple):
             int(knobs["stages"]),
             grid_of(knobs["cluster"]),
             int(knobs["split_k"]),
+            knobs["schedule"] == "clustered",
         )
 
     @property
@@ -75,30 +87,70 @@ class Plan(NamedTuple):
         return gcd(self.tile[2], _LONGEST_FP8_SUM)
 
     @property
+    def span_n(self) -> int:
+        """Columns of an atom that are sure to share a block's scale."""
+        return gcd(self.atom_n, SCALE_BLOCK)
+
+    @property
+    def launched_together(self) -> int:
+        """The CTAs of a cluster, as the GPU sees it."""
+        return self.cluster[0] * self.cluster[1] * (self.splits if self.is_clustered else 1)
+
+    @property
     def consumer_threads(self) -> int:
         return WARPGROUP_THREADS * self.warpgroups[0] * self.warpgroups[1] * self.teams
 
     @property
     def chunk_n(self) -> int:
         """The columns of D that a warp stages at a time."""
-        return gcd(self.atom_n, _WIDEST_CHUNK_BYTES // self.out_bytes)
+        chunk_n = gcd(self.atom_n, _WIDEST_CHUNK_BYTES // self.out_bytes)
+        room = _SHARED_BYTES - self.stages * self.stage_bytes
+        # Block scales would otherwise cost the largest tiles a stage.
+        is_tight = self.scale_bytes > 0 and self._staging_bytes(chunk_n) > room
+        return gcd(chunk_n, _WIDEST_CHUNK_BYTES // 2 // self.out_bytes) if is_tight else chunk_n
+
+    def _staging_bytes(self, chunk_n: int) -> int:
+        warps = self.consumer_threads // WARP_THREADS
+        return warps * CHUNK_BUFFERS * CHUNK_ROWS * chunk_n * self.out_bytes * (self.splits == 1)
+
+    @property
+    def tile_bytes(self) -> int:
+        """Of A and B, in one stage."""
+        m, n, k = self.tile
+        return (m + n) * k * self.element_bytes
+
+    @property
+    def scale_bytes(self) -> int:
+        """In one stage."""
+        m, n, k = self.tile
+        scales = k // self.promote_k * (m + n // self.span_n)
+        return scales * ELEMENT_BYTES["f32"] if self.operation.scales == "block" else 0
 
     @property
     def stage_bytes(self) -> int:
-        m, n, k = self.tile
-        return (m + n) * k * self.element_bytes + 2 * MBARRIER_BYTES
+        return self.tile_bytes + self.scale_bytes + 2 * MBARRIER_BYTES
+
+    @property
+    def inbox_overflow(self) -> int:
+        """How far the sums that a CTA gets from clustered splits outgrow its stages' tiles."""
+        if not self.is_clustered:
+            return 0
+        share = -(-self.accumulators // (_QUAD * self.splits)) * _QUAD
+        # Warps with only idle rows get none.
+        threads = self.consumer_threads - max(0, WGMMA_M - self.tile[0]) * 2
+        inbox = threads * self.splits * share * ELEMENT_BYTES["f32"]
+        overflow = max(0, inbox - self.stages * self.tile_bytes)
+        return overflow + -overflow % _SWIZZLE_PERIOD
 
     @property
     def extra_bytes(self) -> int:
         """Shared memory beside the stages."""
         m, n, k = self.tile
-        warps = self.consumer_threads // WARP_THREADS
-        staging = warps * CHUNK_BUFFERS * CHUNK_ROWS * self.chunk_n * self.out_bytes
         turns = self.teams * MBARRIER_BYTES if self.teams > 1 else 0
         # An atom's idle rows may reach past B's tile in the last stage.
         row_bytes = self.swizzle_bytes if self.operation.a_major == "k" else k * self.element_bytes
         overhang = max(0, (WGMMA_M - m) * row_bytes - n * k * self.element_bytes)
-        return (staging if self.splits == 1 else 0) + turns + overhang
+        return self._staging_bytes(self.chunk_n) + turns + overhang + self.inbox_overflow
 
     @property
     def shared_bytes(self) -> int:
@@ -108,7 +160,8 @@ class Plan(NamedTuple):
     def workspace_bytes(self) -> int:
         """Of one CTA: for each warp, a header and two buffers of fp32 sums."""
         per_warp = _HEADER_BYTES + 2 * WARP_THREADS * self.accumulators * ELEMENT_BYTES["f32"]
-        return self.consumer_threads // WARP_THREADS * per_warp if self.splits > 1 else 0
+        warps = self.consumer_threads // WARP_THREADS
+        return warps * per_warp if self.splits > 1 and not self.is_clustered else 0
 
     @property
     def register_split(self) -> RegisterSplit | None:
@@ -117,6 +170,7 @@ class Plan(NamedTuple):
         wanted = self.accumulators + partial_sums + _ROOMY_CONSUMER_OVERHEAD
         at_launch = registers_at_launch(self.consumer_threads + PRODUCER_THREADS)
         split = split_registers(self.consumer_threads, PRODUCER_THREADS, _ROOMY_PRODUCER_REGISTERS)
-        if split.consumer < wanted:
+        # The warp that loads block scales needs the room more than the consumers do.
+        if split.consumer < wanted - _LENT_TO_SCALES * (self.scale_bytes > 0):
             split = split_registers(self.consumer_threads, PRODUCER_THREADS)
         return split if at_launch < min(wanted, split.consumer) else None

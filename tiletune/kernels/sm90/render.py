@@ -1,15 +1,17 @@
 """Writes an sm90 config's CUDA source and launch."""
 
-from math import prod
-
 from tiletune.hardware.mma_atoms import WGMMA_K_BYTES
 from tiletune.kernels.sm90.plan import CHUNK_BUFFERS, CHUNK_ROWS, PRODUCER_THREADS, Plan
-from tiletune.kernels.source import OUTPUT_ARGUMENTS, cuda_file, shared_preamble
+from tiletune.kernels.source import OUTPUT_ARGUMENTS, cuda_file, scale_features, shared_preamble
 from tiletune.model.config import Config
 from tiletune.model.kernel import Kernel, Launch, TensorMap, Workspace
 from tiletune.model.operation import Operation
 
-_PARTS = ("ptx", "tma", "scheduler", "pipeline", "producer", "mainloop", "epilogue", "split_k")
+_PARTS = (
+    *("ptx", "tma", "scheduler", "pipeline", "producer", "block_scales", "mainloop"),
+    *("epilogue", "inbox", "split_k"),
+)
+_PARTS_OF_A_FEATURE = {"block_scales": "BLOCK_SCALES", "inbox": "CLUSTERED_SPLITS"}
 
 
 def render(config: Config, operation: Operation) -> Kernel:
@@ -20,14 +22,16 @@ def render(config: Config, operation: Operation) -> Kernel:
         "kPrefetchTiles": int(config.knobs["prefetch"]),
         "kEvictFirst": config.knobs["l2_policy"] == "evict_first",
     }
-    cluster_size = prod(plan.cluster)
+    features = scale_features(operation) | ({"CLUSTERED_SPLITS"} if plan.is_clustered else set())
+    lacking = {part for part, feature in _PARTS_OF_A_FEATURE.items() if feature not in features}
+    cluster_size = plan.launched_together
     cluster_dims = f"__cluster_dims__({cluster_size}, 1, 1)" if cluster_size > 1 else ""
     source = [
         f"#define CLUSTER_DIMS {cluster_dims}",
         shared_preamble(config, operation, _constants(plan) | loading),
         _wgmma_function(plan),
-        *(cuda_file(f"sm90/{part}.cuh") for part in _PARTS),
-        cuda_file("sm90/gemm.cu"),
+        *(cuda_file(f"sm90/{part}.cuh", features) for part in _PARTS if part not in lacking),
+        cuda_file("sm90/gemm.cu", features),
     ]
     return Kernel("\n".join(source), _launch(plan, dependent))
 
@@ -52,6 +56,8 @@ def _constants(plan: Plan) -> dict[str, int]:
         "kMoveRegisters": split is not None,
         "kProducerRegisters": split.producer if split else 0,
         "kConsumerRegisters": split.consumer if split else 0,
+        **({"kInboxOverflow": plan.inbox_overflow} if plan.is_clustered else {}),
+        **({"kSpanN": plan.span_n} if plan.scale_bytes else {}),
     }
 
 
@@ -95,6 +101,6 @@ def _launch(plan: Plan, dependent: bool) -> Launch:
         shared_bytes=plan.shared_bytes,
         cluster=plan.cluster,
         splits=plan.splits,
-        persistent=True,
+        persistent=not plan.is_clustered,
         dependent=dependent,
     )

@@ -58,6 +58,11 @@ def _is_sensible(plan: Plan) -> bool:
     available = split_registers(plan.consumer_threads, PRODUCER_THREADS).consumer
     fits = plan.accumulators + partial_sums + WGMMA_OVERHEAD_REGISTERS <= available
     rows = WGMMA_M * plan.warpgroups[0]
+    if (
+        plan.is_clustered
+        and not 1 < plan.splits <= plan.launched_together <= _ARCH.max_cluster_size
+    ):
+        return False
     return fits and (plan.tile[0] % rows == 0 or plan.tile[0] < rows == WGMMA_M)
 
 
@@ -76,6 +81,9 @@ def _with_widest_swizzle(knobs: Knobs, problem: Problem, values: KnobValues) -> 
 
 def _with_deepest_pipeline(knobs: Knobs, problem: Problem, values: KnobValues) -> Knobs:
     plan = Plan.of(knobs, problem.operation)
-    most = (_ARCH.shared_bytes_per_block - plan.extra_bytes) // plan.stage_bytes
-    fitting = [int(stages) for stages in values["stages"] if int(stages) <= most]
+    fitting = [
+        stages
+        for stages in map(int, values["stages"])
+        if plan._replace(stages=stages).shared_bytes <= _ARCH.shared_bytes_per_block
+    ]
     return knobs | {"stages": max(fitting)} if fitting else knobs
