@@ -87,6 +87,28 @@ def test_families(project, config, sizes):
     assert project(config)[0] == dict(zip(words[::2], words[1::2], strict=True))
 
 
+def test_unfused_projections_are_merged_by_size(read, project):
+    entries = read(LLAMA, tokens=[1], unfused=True).entries
+    assert [(e.names, e.n, e.k, e.count) for e in entries] == [
+        (("q", "out"), 4096, 4096, 64),
+        (("k", "v"), 1024, 4096, 64),
+        (("gate", "up"), 14336, 4096, 64),
+        (("down",), 4096, 14336, 32),
+        (("lm_head",), 128256, 4096, 1),
+    ]
+    ungated = LLAMA | {"model_type": "opt", "v_head_dim": 64}
+    sizes = project(ungated, unfused=True, tensor_parallel=2)[0]
+    assert [sizes.get(name) for name in ("q", "k", "v", "gate", "up")] == [
+        "2048x4096",
+        "512x4096",
+        "256x4096",
+        None,
+        "7168x4096",
+    ]
+    with pytest.raises(InputError, match="--unfused is for a model's config"):
+        read("1x2x3", unfused=True)
+
+
 def test_tensor_parallel(project):
     sizes = project(LLAMA, tensor_parallel=4)[0]
     assert " ".join(sizes.values()) == "1536x4096 4096x1024 7168x4096 4096x3584 32064x4096"

@@ -29,6 +29,9 @@ TokensOption = Annotated[
 TensorParallelOption = Annotated[
     int | None, typer.Option(metavar="N", help="GPUs that a model is split over.", show_default="1")
 ]
+UnfusedFlag = Annotated[
+    bool, typer.Option("--unfused", help="List a model's q, k, v, gate and up separately.")
+]
 
 
 def parse_tokens(text: str | None) -> list[int] | None:
@@ -51,6 +54,7 @@ def shapes(
     ],
     tokens: TokensOption = None,
     tensor_parallel: TensorParallelOption = None,
+    unfused: UnfusedFlag = False,
     dtype: DtypeOption = None,
     batch: BatchOption = None,
     a_major: AMajorOption = None,
@@ -63,6 +67,7 @@ def shapes(
         file,
         tokens=parse_tokens(tokens),
         tensor_parallel=tensor_parallel,
+        unfused=unfused,
         **variant_of(dtype, batch, a_major, b_major, epilogue),
     )
     if as_json:

@@ -19,7 +19,7 @@ from tiletune.cli.options import (
 )
 from tiletune.cli.output import JsonFlag
 from tiletune.cli.progress import progress_display
-from tiletune.cli.shapes import TensorParallelOption, TokensOption, parse_tokens
+from tiletune.cli.shapes import TensorParallelOption, TokensOption, UnfusedFlag, parse_tokens
 from tiletune.model.errors import InputError
 
 DevicesOption = Annotated[
@@ -46,6 +46,7 @@ def tune(
     ] = None,
     tokens: TokensOption = None,
     tensor_parallel: TensorParallelOption = None,
+    unfused: UnfusedFlag = False,
     kernel: Annotated[
         str | None, typer.Option(metavar="FILE", help="Tune your own kernel: see `tiletune init`.")
     ] = None,
@@ -91,12 +92,18 @@ def tune(
     """Search for the fastest config of each size, and store every outcome."""
     if not shape and not shapes:
         raise InputError("give a size with --shape MxNxK, or a workload with --shapes FILE")
-    if not shapes and (tokens is not None or tensor_parallel is not None):
-        raise InputError("--tokens and --tensor-parallel are for a model's --shapes config.json")
+    if not shapes and (tokens is not None or tensor_parallel is not None or unfused):
+        raise InputError(
+            "--tokens, --tensor-parallel and --unfused are for a model's --shapes config.json"
+        )
     variant = variant_of(dtype, batch, a_major, b_major, epilogue)
     workloads = [
         tiletune.shapes(
-            file, tokens=parse_tokens(tokens), tensor_parallel=tensor_parallel, **variant
+            file,
+            tokens=parse_tokens(tokens),
+            tensor_parallel=tensor_parallel,
+            unfused=unfused,
+            **variant,
         )
         for file in shapes or ()
     ]

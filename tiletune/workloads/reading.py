@@ -30,12 +30,14 @@ def shapes(
     *,
     tokens: Sequence[int] | None = None,
     tensor_parallel: int | None = None,
+    unfused: bool = False,
     **variant: Unpack[Variant],
 ) -> Workload:
     """The GEMMs in a list, a log, a profiler's report or a model's config.json.
 
     A model's projections are listed at each count in `tokens`, as one of `tensor_parallel` GPUs
-    holds them. `variant` supplies what the file leaves out, and its `dtype` replaces a model's.
+    holds them. With `unfused`, q, k, v, gate and up are each a projection of their own.
+    `variant` supplies what the file leaves out, and its `dtype` replaces a model's.
     """
     tally = Tally(variant)
     if tokens is not None:
@@ -47,7 +49,7 @@ def shapes(
     try:
         # A log holds whatever else its program printed, and no size is outside ASCII.
         with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
-            _read(file, tokens, tensor_parallel, tally)
+            _read(file, tokens, tensor_parallel, unfused, tally)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except InputError as error:
@@ -58,7 +60,9 @@ def shapes(
     return workload
 
 
-def _read(file: TextIO, tokens: Sequence[int] | None, gpus: int | None, tally: Tally) -> None:
+def _read(
+    file: TextIO, tokens: Sequence[int] | None, gpus: int | None, unfused: bool, tally: Tally
+) -> None:
     head = file.read(MAX_LIST_CHARACTERS + 1)
     read_log = _log_reader(head)
     documents = None
@@ -76,9 +80,9 @@ def _read(file: TextIO, tokens: Sequence[int] | None, gpus: int | None, tally: T
     if documents and len(documents) == 1 and is_model_config(documents[0][1]):
         if not tokens:
             raise InputError("a model's sizes depend on the tokens: add --tokens, as in 1,16,4096")
-        read_model(documents[0][1], tokens, gpus or 1, tally)
-    elif tokens or gpus:
-        option = "--tokens" if tokens else "--tensor-parallel"
+        read_model(documents[0][1], tokens, gpus or 1, unfused, tally)
+    elif tokens or gpus or unfused:
+        option = "--tokens" if tokens else "--tensor-parallel" if gpus else "--unfused"
         raise InputError(f"{option} is for a model's config.json, and this file is none")
     elif read_log:
         read_log(_lines(head, file), tally)

@@ -28,9 +28,11 @@ _OTHER_LAYERS = {
 }
 
 
-def read_model(config: dict[str, Any], tokens: Sequence[int], gpus: int, tally: Tally) -> None:
+def read_model(
+    config: dict[str, Any], tokens: Sequence[int], gpus: int, unfused: bool, tally: Tally
+) -> None:
     settings = Settings(config)
-    projections = Transformer(settings, gpus, tally.note).projections()
+    projections = Transformer(settings, gpus, unfused, tally.note).projections()
     typed = _with_types(projections, settings, tally)
     for count in tokens:
         for projection, dtype in typed:

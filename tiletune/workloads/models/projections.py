@@ -32,6 +32,7 @@ class Projection(NamedTuple):
 class Transformer:
     settings: Settings
     gpus: int
+    unfused: bool
     note: Callable[[str], None]
 
     def __post_init__(self) -> None:
@@ -66,7 +67,9 @@ class Transformer:
         kv_heads = 1 if copied else self._share("the number of KV heads", kv_heads)
         gated = settings.get("attn_output_gate") or _GATED_ATTENTION.fullmatch(settings.family)
         queries = heads * head * (2 if gated else 1)
-        yield "qkv", queries + kv_heads * (head + value_head), self.hidden
+        widths = {"q": queries, "k": kv_heads * head, "v": kv_heads * value_head}
+        for name, width in widths.items() if self.unfused else [("qkv", sum(widths.values()))]:
+            yield name, width, self.hidden
         yield "out", self.hidden, heads * value_head
 
     def _kv_heads(self) -> int:
@@ -148,8 +151,11 @@ class Transformer:
 
     def _mlp(self, prefix: str, width: int, layers: int) -> Iterator[Projection]:
         width = self._share("the MLP's width", width)
-        name, outputs = ("gate_up", 2 * width) if self._has_gate() else ("up", width)
-        yield Projection(prefix + name, "mlp", outputs, self.hidden, layers)
+        widths = {"up": width}
+        if self._has_gate():
+            widths = {"gate": width, "up": width} if self.unfused else {"gate_up": 2 * width}
+        for name, outputs in widths.items():
+            yield Projection(prefix + name, "mlp", outputs, self.hidden, layers)
         yield Projection(prefix + "down", "mlp", self.hidden, width, layers)
 
     def _has_gate(self) -> bool:
