@@ -11,13 +11,14 @@ from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.compiler import compile_source
 from tiletune.evaluator.gpu.cupy_bench import CupyBench
 from tiletune.evaluator.gpu.launcher import Call
-from tiletune.evaluator.gpu.matrix import Matrix
+from tiletune.evaluator.gpu.matrix import Matrix, Operands
 from tiletune.evaluator.gpu.timer import Replay, time_interleaved
 from tiletune.evaluator.gpu.verifier import check_output
 from tiletune.kernels import FAMILIES
 from tiletune.model.config import KnobValue
 from tiletune.model.outcome import Timing
 from tiletune.model.problem import Problem
+from tiletune.runtime.arrays import DTYPE_NAMES
 
 # Not one that a job uses.
 FRESH_SEED = 3
@@ -59,6 +60,26 @@ def torch_mm(bench: CupyBench) -> Replay:
         return _fastest(bench, [[partial(call, *each) for each in _tensors(bench)]])
 
 
+def torch_scaled_mm(bench: CupyBench, fast_accumulation: bool = False) -> Replay:
+    import torch
+
+    def bind(operands: Operands) -> Call:
+        a, b, d, a_scale, b_scale = map(
+            _tensor, (*operands[:3], operands.a_scale, operands.b_scale)
+        )
+        is_blocks = bench.workload.problem.operation.scales == "block"
+        scales = (
+            a_scale.T if is_blocks else a_scale.view(-1, 1),
+            b_scale.T if is_blocks else b_scale,
+        )
+        options = {"out_dtype": torch.bfloat16, "use_fast_accum": fast_accumulation, "out": d}
+        return partial(torch._scaled_mm, a, b.T, *scales, **options)
+
+    with torch.cuda.stream(torch.cuda.ExternalStream(bench.stream.ptr)):
+        replay = _fastest(bench, [list(map(bind, bench.workload.rotation))])
+    return replay if fast_accumulation else _verified(bench, replay)
+
+
 def best_triton(bench: CupyBench) -> Replay:
     import torch
 
@@ -67,11 +88,15 @@ def best_triton(bench: CupyBench) -> Replay:
     sets = _tensors(bench)
     with torch.cuda.stream(torch.cuda.ExternalStream(bench.stream.ptr)):
         best = _fastest(bench, [[partial(matmul, c, *each) for each in sets] for c in CONFIGS])
+    return _verified(bench, best)
+
+
+def _verified(bench: CupyBench, replay: Replay) -> Replay:
     case = bench.workload.random_case
     case.operands.d.poison()
-    best.graph.launch(bench.stream)
+    replay.graph.launch(bench.stream)
     assert check_output(bench.harness, case, (1, 1)) is None
-    return best
+    return replay
 
 
 def _fastest(bench: CupyBench, candidates: Sequence[Sequence[Call]]) -> Replay:
@@ -86,11 +111,12 @@ def _fastest(bench: CupyBench, candidates: Sequence[Sequence[Call]]) -> Replay:
 
 
 def _tensors(bench: CupyBench) -> list[tuple]:
+    return [tuple(map(_tensor, operands[:3])) for operands in bench.workload.rotation]
+
+
+def _tensor(matrix: Matrix):
     import torch
 
-    def tensor(matrix: Matrix):
-        start = cupy.cuda.MemoryPointer(matrix.memory, matrix.address - matrix.memory.ptr)
-        array = cupy.ndarray((matrix.rows, matrix.columns), "int16", start)
-        return torch.from_dlpack(array).view(torch.bfloat16)
-
-    return [tuple(map(tensor, operands[:3])) for operands in bench.workload.rotation]
+    start = cupy.cuda.MemoryPointer(matrix.memory, matrix.address - matrix.memory.ptr)
+    array = cupy.ndarray((matrix.rows, matrix.columns), f"i{matrix.element_bytes}", start)
+    return torch.from_dlpack(array).view(getattr(torch, DTYPE_NAMES[matrix.dtype]))

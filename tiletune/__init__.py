@@ -26,6 +26,13 @@ if TYPE_CHECKING:
     from tiletune.pictures.order import draw_order as draw_order
     from tiletune.pictures.ownership import draw_copy as draw_copy
     from tiletune.pictures.ownership import draw_mma as draw_mma
+    from tiletune.runtime.exporting import export_bundle as export_bundle
+    from tiletune.runtime.matmul import matmul as matmul
+    from tiletune.runtime.matmul import use_kernels as use_kernels
+    from tiletune.runtime.matmul import which_kernel as which_kernel
+    from tiletune.runtime.pytorch import linear as linear
+    from tiletune.runtime.pytorch import patch as patch
+    from tiletune.runtime.pytorch import unpatch as unpatch
     from tiletune.search.diagnose import diagnose as diagnose
     from tiletune.search.replay import replay as replay
     from tiletune.search.tune import resume as resume
@@ -73,12 +80,18 @@ _EXPORTS = {
     "init": "tiletune.user_kernels.starter",
     "diagnose": "tiletune.search.diagnose",
     "failure_summary": "tiletune.answers.summary",
+    "export_bundle": "tiletune.runtime.exporting",
+    **dict.fromkeys(("matmul", "use_kernels", "which_kernel"), "tiletune.runtime.matmul"),
 }
 
 __all__ = list(_EXPORTS)
+
+# Not in __all__, because PyTorch is optional.
+_EXPORTS |= dict.fromkeys(("linear", "patch", "unpatch"), "tiletune.runtime.pytorch")
 
 
 def __getattr__(name: str) -> object:
     if name not in _EXPORTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_EXPORTS[name]), name)
+    found = globals()[name] = getattr(import_module(_EXPORTS[name]), name)
+    return found

@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from tiletune.evaluator.gpu.verifier import check_output
 from tiletune.model.outcome import Timing
 from tiletune.model.problem import Problem
 
@@ -46,12 +47,46 @@ VARIANTS = {
     "split-K over many rounds": ("2000x2000x520", "bf16", PINGPONG | {"split_k": 3}, {"batch": 2}),
     "more splits than shares": ("500x500x4096", "f16", SHORT | {"split_k": 32}, {}),
 }
+CLUSTERED = {"schedule": "clustered", "split_k": 3}
+VARIANTS |= {
+    "clustered splits": ("300x201x1000", "bf16", SQUARE | CLUSTERED, {"epilogue": "beta,bias"}),
+    "clustered, short": ("37x100x520", "f16", SHORT | CLUSTERED | {"split_k": 8}, {"batch": 2}),
+    "clustered, multicast": ("1400x1300x520", "bf16", CLUSTERED | {"cluster": "2x1"}, {}),
+    "sums outgrow the stages": ("300x520x520", "bf16", CLUSTERED | {"stages": 2}, {}),
+}
+SCALED = {
+    "ragged": ("333x777x1040", {"tile_n": 144}, "", 1),
+    "one token": ("1x1000x4096", SHORT | {"tile_n": 48, "tile_k": 256, "split_k": 3}, "", 1),
+    "two atoms": ("2500x2600x400", {"tile_m": 256, "tile_n": 128, "cluster": "1x2"}, "", 1),
+    "side by side": ("130x500x272", {"tile_m": 64, "tile_n": 192, "atom_layout": "1x2x1"}, "", 1),
+    "shallow stages": ("70x300x400", PINGPONG | {"tile_k": 64, "swizzle": "64B"}, ",beta", 3),
+    "clustered": ("130x258x1536", SQUARE | CLUSTERED, ",alpha,bias", 2),
+}
+VARIANTS |= {
+    f"{kind}, {name}": (
+        shape,
+        "e4m3",
+        {"tile_k": 128} | knobs,
+        {"epilogue": kind + terms, "batch": batch},
+    )
+    for kind in ("row_scales", "block_scales")
+    for name, (shape, knobs, terms, batch) in SCALED.items()
+}
 
 
 @pytest.mark.parametrize(("shape", "dtype", "knobs", "variant"), VARIANTS.values(), ids=VARIANTS)
 def test_variant_is_right(run_on_gpu, shape, dtype, knobs, variant):
     outcome = run_on_gpu("sm90", shape, dtype, knobs, **variant)
     assert isinstance(outcome, Timing), outcome
+
+
+@pytest.mark.parametrize("kind", ["row_scales", "block_scales"])
+def test_cublas_reads_the_scales_as_the_reference_does(bench, kind):
+    bench.prepare(Problem.parse("100x400x1024", dtype="e4m3", epilogue=kind), seed=0)
+    case = bench.workload.random_case
+    case.operands.d.poison()
+    bench.cublas_calls()[0]()
+    assert check_output(bench.harness, case, (1, 1)) is None
 
 
 @pytest.mark.parametrize("split_k", [1, 4])

@@ -154,5 +154,4 @@ def install(patch, kernel, parameters):
     patch.setattr(driver, "cuLaunchKernel", launch)
     patch.setattr(Harness, "_launch", harness_kernel)
     patch.setattr("tiletune.evaluator.gpu.cupy_bench.Cublas", no_cublas)
-    patch.setattr("tiletune.evaluator.gpu.cupy_bench.CublasLt", no_cublas)
     return stream

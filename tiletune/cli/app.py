@@ -7,6 +7,7 @@ import typer
 
 from tiletune.cli.banks import banks
 from tiletune.cli.best import best
+from tiletune.cli.bundle import bundle
 from tiletune.cli.check import check
 from tiletune.cli.export_kernel import kernel
 from tiletune.cli.failures import failures
@@ -39,6 +40,7 @@ app.command()(serve)
 app.command()(shapes)
 app.command()(replay)
 export.command()(kernel)
+export.command()(bundle)
 app.add_typer(export, name="export")
 app.command("import")(import_results)
 app.command()(init)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from tiletune.cli.bundle import print_layers
 from tiletune.cli.output import new_table, print_json, stderr, stdout
 from tiletune.cli.results import format_counts, print_results
 
@@ -38,6 +39,8 @@ def _print_report(report: "JobReport") -> None:
     for total in report.totals:
         if total.sizes > 1:
             stdout.print(_describe_total(total, report), style="bold", soft_wrap=True)
+    for gpu, layers in groupby(report.ranges, lambda layer: layer.gpu):
+        print_layers(list(layers), gpu)
     stdout.print(
         f"Job {report.job} {report.state} after {report.seconds:,.1f} s: "
         f"{format_counts(report.counts)}.",

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 _LISTED_ENTRIES = 1000
 
 TokensOption = Annotated[
-    str | None, typer.Option(metavar="1,16,4096", help="A model's token counts: its values of M.")
+    str | None,
+    typer.Option(metavar="1,16,4096|1..8192", help="A model's token counts: its values of M."),
 ]
 TensorParallelOption = Annotated[
     int | None, typer.Option(metavar="N", help="GPUs that a model is split over.", show_default="1")
@@ -34,13 +35,14 @@ UnfusedFlag = Annotated[
 ]
 
 
-def parse_tokens(text: str | None) -> list[int] | None:
-    if text is None:
-        return None
+def parse_tokens(text: str | None) -> list[int] | str | None:
+    """A range stays as it was written."""
+    if text is None or ".." in text:
+        return text
     counts = re.split(r"\s*,\s*|\s+", text.strip())
     # A leading zero is what "1,024" leaves.
     if not all(re.fullmatch(r"[1-9][0-9]{0,9}", count) for count in counts):
-        raise InputError(f"--tokens takes counts such as 1,16,4096, not {text!r}")
+        raise InputError(f"--tokens takes counts such as 1,16,4096, or 1..8192, not {text!r}")
     return [int(count) for count in counts]
 
 

@@ -16,7 +16,7 @@ from tiletune.cli.options import (
 )
 from tiletune.cli.output import JsonFlag, print_json, stdout
 
-export = typer.Typer(help="Write results, or a kernel, to a file.")
+export = typer.Typer(help="Write results, a kernel or a bundle to a file.")
 
 
 @export.command()

@@ -38,7 +38,8 @@ _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 def tune(
     shape: Annotated[
-        list[str] | None, typer.Option(metavar="MxNxK", help="Repeat it for more sizes.")
+        list[str] | None,
+        typer.Option(metavar="MxNxK", help="Repeat it for more sizes. M may be 1..8192."),
     ] = None,
     shapes: Annotated[
         list[str] | None,

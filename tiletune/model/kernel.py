@@ -73,6 +73,10 @@ class Launch:
     def cluster_size(self) -> int:
         return self.cluster[0] * self.cluster[1]
 
+    @property
+    def workspace_bytes_per_cta(self) -> int:
+        return sum(each.bytes_per_cta for each in self.arguments if isinstance(each, Workspace))
+
     def ctas_to_cover(self, problem: Problem) -> int:
         rows, columns = (tile * ctas for tile, ctas in zip(self.tile, self.cluster, strict=True))
         clusters = problem.batch * -(-problem.m // rows) * -(-problem.n // columns)

@@ -11,6 +11,7 @@ from tiletune.model.operation import ELEMENT_BYTES, SCALE_BLOCK, Operation
 
 # Kernels keep coordinates in 32 bits, and the last tile may overhang the matrix.
 MAX_EXTENT = 2**30
+SEPARATOR = r"\s*[xX\N{MULTIPLICATION SIGN},]\s*"
 
 Shape = str | Sequence[int]
 
@@ -77,6 +78,14 @@ class Problem:
     def output_bytes(self) -> int:
         return self.batch * self.m * self.n * ELEMENT_BYTES[self.operation.out_dtype]
 
+    def stored(self, operand: str) -> tuple[int, int, str]:
+        """The rows, columns and type of a, b or d, as it lies in memory."""
+        operation = self.operation
+        if operand == "d":
+            return self.m, self.n, operation.out_dtype
+        side, major = (self.m, operation.a_major) if operand == "a" else (self.n, operation.b_major)
+        return (side, self.k, self.dtype) if major == "k" else (self.k, side, self.dtype)
+
     @property
     def scale_shapes(self) -> tuple[tuple[int, int], ...]:
         """Of the row-major matrices of scales, for one batch: A's, then B's."""
@@ -98,7 +107,7 @@ class Problem:
 def parse_shape(shape: Shape, count: int | None = 3) -> tuple[int, int, int]:
     """Reads "MxNxK", or three integers; or the first `count` of them; or with None, 1 to 3."""
     if isinstance(shape, str):
-        parts = re.split(r"\s*[xX\N{MULTIPLICATION SIGN},]\s*", shape.strip())
+        parts = re.split(SEPARATOR, shape.strip())
         readable = all(re.fullmatch(r"-?[0-9]{1,100}", part) for part in parts)
         extents = [int(part) for part in parts] if readable else []
     else:

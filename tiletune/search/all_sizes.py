@@ -19,6 +19,7 @@ from tiletune.search.report import ShapeReport
 from tiletune.search.running_job import RunningJob
 from tiletune.search.screener import Screener
 from tiletune.search.time_shares import TimeShares, weigh
+from tiletune.search.token_ranges import RangeRaces
 from tiletune.user_kernels.family import UserFamily
 from tiletune.user_kernels.knobs import macros
 
@@ -32,12 +33,13 @@ def search_all_sizes(job: RunningJob) -> None:
     weights = weigh(request.sizes, target)
     scopes = {each: Scope(target.arch, each.operation, each, target.model) for each in weights}
     due = {each: weights[each] for each, scope in scopes.items() if name_of(scope) not in finished}
-    shares = TimeShares(due, job.ends_at)
+    shares = TimeShares(due, job.searches_end_at)
     if request.strategy == "guided" and target.gpus:
         # scikit-learn loads while the workers start, and not when the first results are in.
         Thread(target=import_module, args=["tiletune.search.learner"]).start()
     screener = Screener(job)
     reports = {}
+    races = RangeRaces(job, families) if request.ranges and target.model else None
     try:
         for position, (problem, scope) in enumerate(scopes.items()):
             job.writer.add_scope(scope)
@@ -60,6 +62,8 @@ def search_all_sizes(job: RunningJob) -> None:
             finally:
                 reports[problem] = _report(job, search, families)
             _point_to_failures(job, problem, reports[problem])
+        if races:
+            races.run()
     finally:
         job.results.extend(reports[problem] for problem in request.problems if problem in reports)
 

@@ -100,6 +100,7 @@ def run_job(
         seconds=round(time.monotonic() - heartbeat.started_at, 2),
         results=results,
         totals=totals_of(results),
+        ranges=[layer for part in parts for layer in part.ranges],
         notes=list(dict.fromkeys(notes)),
     )
 

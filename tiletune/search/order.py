@@ -17,6 +17,8 @@ class Size:
     # The calls that a workload makes. None for a size that was asked for on its own.
     count: int | None = None
     names: Sequence[str] = ()
+    # The first and last M of a range, if this is one of the sizes that are searched for it.
+    tokens: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,7 @@ class ProblemSearch:
         meanwhile()
         # That served other sizes too, and could take this one's whole share.
         later = self._budget.ends_at + time.monotonic() - began_at
-        self._budget.ends_at = min(later, self._job.ends_at)
+        self._budget.ends_at = min(later, self._job.searches_end_at)
         try:
             while self._in_flight and not self._budget.is_out_of_time:
                 self._run_until(time.monotonic() + _STORE_EVERY_S)

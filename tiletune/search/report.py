@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
+from tiletune.answers.coverage import LayerReport
 from tiletune.answers.ranking import Result
 from tiletune.search.baseline import Baseline
 
@@ -11,7 +12,7 @@ from tiletune.search.baseline import Baseline
 @dataclass(frozen=True)
 class Progress:
     shape: str
-    # starting, validating, searching, confirming or diagnosing.
+    # starting, validating, searching, confirming, racing or diagnosing.
     stage: str
     # Of the whole job.
     counts: Mapping[str, int]
@@ -70,6 +71,8 @@ class JobReport:
     seconds: float
     results: list[ShapeReport]
     totals: list[Total]
+    # For each layer that was given a range of tokens.
+    ranges: list[LayerReport]
     notes: list[str]
 
 

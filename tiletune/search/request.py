@@ -2,15 +2,17 @@
 
 import math
 import os
+import re
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 from tiletune.evaluator.workers.cluster import parse_address
 from tiletune.kernels.family import Family
 from tiletune.kernels.space import KnobChoices, Space
 from tiletune.model.errors import InputError, at_least_one, one_of
-from tiletune.model.problem import Problem
+from tiletune.model.layer import Layer, TokenRange
+from tiletune.model.problem import SEPARATOR, Problem
 from tiletune.model.user_kernel import ArrayContract
 from tiletune.search.order import Order, Size
 from tiletune.search.target import Target, check_memory, choose_families, choose_target, undecided
@@ -57,10 +59,16 @@ class Request:
     def problems(self) -> tuple[Problem, ...]:
         return tuple(self.sizes)
 
+    @property
+    def ranges(self) -> list[tuple[Layer, TokenRange]]:
+        found = ((Layer.of(problem), size.tokens) for problem, size in self.sizes.items())
+        return list({(layer, TokenRange(*ends)): None for layer, ends in found if layer and ends})
+
     def on(self, target: Target) -> "Request":
         """Raises if the problems or the knobs do not suit that target."""
         problems, arch = self.problems, target.arch
-        check_memory(problems, target, self.kernel)
+        largest = [layer.at(tokens.last) for layer, tokens in self.ranges]
+        check_memory([*problems, *largest], target, self.kernel)
         if self.kernel:
             _try_kernel_file(self.kernel, arch, problems)
         spaces = {p: _choose_spaces(self.families, arch, self.knobs, p) for p in problems}
@@ -83,6 +91,7 @@ class Request:
 
 def check_order(order: Order) -> Request:
     seed = order.seed
+    order = replace(order, sizes=[each for size in order.sizes for each in _searched(size)])
     if not 1 <= len(order.sizes) <= MAX_PROBLEMS:
         raise InputError(f"a job takes 1 to {MAX_PROBLEMS:,} shapes, not {len(order.sizes):,}")
     if seed is not None and not (isinstance(seed, int) and 0 <= seed < _SEEDS):
@@ -148,13 +157,35 @@ def _what_a_kernel_ignores(sizes: Sequence[Size], kernel: UserFamily) -> list[st
     return [note] if differing else []
 
 
+def _searched(size: Size) -> Iterator[Size]:
+    """A shape with a range for M stands for several."""
+    if not isinstance(size.shape, str) or ".." not in size.shape:
+        yield size
+        return
+    written, *others = re.split(SEPARATOR, size.shape, maxsplit=1)
+    tokens = TokenRange.parse(written)
+    for m in tokens.searched:
+        yield replace(size, shape="x".join([str(m), *others]), tokens=tokens)
+
+
 def _merge(sizes: Sequence[Size], users: UserFamily | None) -> dict[Problem, Size]:
     merged: dict[Problem, Size] = {}
     for size in sizes:
         problem = users.problem(size.shape) if users else Problem.parse(size.shape, **size.variant)
         known = merged.get(problem, Size(problem.shape, {} if users else problem.variant))
         count = (known.count or 0) + (size.count or 0)
-        merged[problem] = replace(known, count=count or None, names=(*known.names, *size.names))
+        if size.tokens and (not Layer.of(problem) or problem.operation.a_major != "k"):
+            raise InputError(
+                "a range of tokens is for the built-in kernels, with a K-major A "
+                "and with no batch, alpha or beta"
+            )
+        ends = [*(known.tokens or ()), *(size.tokens or ())]
+        merged[problem] = replace(
+            known,
+            count=count or None,
+            names=(*known.names, *size.names),
+            tokens=(min(ends), max(ends)) if ends else None,
+        )
     return merged
 
 

@@ -6,6 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from tiletune.answers.coverage import LayerReport
 from tiletune.db.database import Location, reading
 from tiletune.db.outcomes import Outcomes
 from tiletune.db.writer import JobWriter
@@ -28,6 +29,8 @@ from tiletune.search.tracker import Tracker
 Result = TypeVar("Result")
 
 _POLL_S = 0.1
+# Of the job's time. The rest is for racing between the searched sizes.
+_SEARCHING_FOR_RANGES = 0.5
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class RunningJob:
     heartbeat: Heartbeat
     tracker: Tracker
     results: list[ShapeReport] = field(default_factory=list)
+    ranges: list[LayerReport] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -55,6 +59,11 @@ class RunningJob:
     def ends_at(self) -> float:
         """On the monotonic clock."""
         return self.heartbeat.started_at + (self.request.time_s or math.inf)
+
+    @property
+    def searches_end_at(self) -> float:
+        share = _SEARCHING_FOR_RANGES if self.request.ranges else 1
+        return self.heartbeat.started_at + share * (self.request.time_s or math.inf)
 
     def read(self, question: Callable[[Outcomes], Result]) -> Result:
         with reading(self.db, self.interrupt.is_patient) as connection:

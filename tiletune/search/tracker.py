@@ -23,17 +23,19 @@ class Tracker:
         self.hold_up: str | None = None
         self.forecast: str | None = None
         self.publish = publish
-        self._problem, self._position, self._problems = problems[0], 0, len(problems)
+        # A search is one step.
+        self.steps = len(problems)
+        self._problem, self._position = problems[0], 0.0
         # When the first trial ended, and how far the job had come. Start-up predicts nothing.
         self._pace_from: tuple[float, float] | None = None
 
-    def begin(self, problem: Problem, position: int) -> None:
+    def begin(self, problem: Problem, position: float, stage: str = "validating") -> None:
         self._problem, self._position = problem, position
-        self.stage, self.best_us, self.budget, self.forecast = "validating", None, None, None
+        self.stage, self.best_us, self.budget, self.forecast = stage, None, None, None
 
     def progress(self) -> Progress:
         problem, budget, best_us = self._problem, self.budget, self.best_us
-        fraction = (self._position + (budget.fraction if budget else 0)) / self._problems
+        fraction = (self._position + (budget.fraction if budget else 0)) / self.steps
         if self._pace_from is None and budget and budget.finished:
             self._pace_from = time.monotonic(), fraction
         return Progress(

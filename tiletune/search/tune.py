@@ -48,7 +48,8 @@ def tune(
 ) -> JobReport:
     """Searches each shape, stores every outcome, and reports the best configs.
 
-    A shape may also be a whole workload, as `tiletune.shapes` reads it.
+    A shape may also be a whole workload, as `tiletune.shapes` reads it, or have a range for M, as
+    in "1..8192x4096x4096".
     `kernel` is a kernel file, or a Kernel, to tune in place of the built-in ones.
     `trials` is the number of new configs to try for each shape, and `time_s` bounds the whole job.
     `knobs` replaces the values that are searched, as in {"stages": [3, 4]}. Ctrl-C ends the job
@@ -145,6 +146,7 @@ def _sizes(shapes: Sequence[Shape | Workload], variant: Variant) -> Iterator[Siz
     for shape in shapes:
         if isinstance(shape, Workload):
             for entry in shape.entries:
-                yield Size(entry.problem.shape, entry.problem.variant, entry.count, entry.names)
+                problem = entry.problem
+                yield Size(problem.shape, problem.variant, entry.count, entry.names, shape.tokens)
         else:
             yield Size(shape, variant)

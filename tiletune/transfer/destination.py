@@ -24,16 +24,22 @@ def is_sqlite(path: Path) -> bool:
 
 @contextmanager
 def replacing(given: Path, compressed: bool) -> Iterator[TextIO]:
+    with replacing_bytes(given) as file:
+        # With no name or time in it, the same results give the same bytes.
+        packed = gzip.GzipFile("", "wb", 6, file, mtime=0) if compressed else file
+        with io.TextIOWrapper(packed, "utf-8", "backslashreplace", newline="") as stream:
+            yield stream
+
+
+@contextmanager
+def replacing_bytes(given: Path) -> Iterator[io.BufferedWriter]:
     try:
         path = Path(os.path.realpath(given))
         _check(given, path)
         partial = path.with_name(f".tiletune-{secrets.token_hex(8)}.partial")
         try:
             with partial.open("xb") as file:
-                # With no name or time in it, the same results give the same bytes.
-                packed = gzip.GzipFile("", "wb", 6, file, mtime=0) if compressed else file
-                with io.TextIOWrapper(packed, "utf-8", "backslashreplace", newline="") as stream:
-                    yield stream
+                yield file
             with partial.open("rb") as file:
                 os.fsync(file.fileno())
             partial.replace(path)

@@ -3,10 +3,12 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO, Unpack
 
 from tiletune.model.errors import InputError, at_least_one
+from tiletune.model.layer import TokenRange
 from tiletune.model.problem import Variant
 from tiletune.workloads import cublaslt, cutlass, tunableop
 from tiletune.workloads.csv_list import read_csv_list
@@ -28,7 +30,7 @@ _LogReader = Callable[[Iterable[tuple[int, str]], Tally], None]
 def shapes(
     path: str | os.PathLike[str],
     *,
-    tokens: Sequence[int] | None = None,
+    tokens: Sequence[int] | str | None = None,
     tensor_parallel: int | None = None,
     unfused: bool = False,
     **variant: Unpack[Variant],
@@ -37,19 +39,18 @@ def shapes(
 
     A model's projections are listed at each count in `tokens`, as one of `tensor_parallel` GPUs
     holds them. With `unfused`, q, k, v, gate and up are each a projection of their own.
+    `tokens` may be a range such as "1..8192", for `tune` to cover.
     `variant` supplies what the file leaves out, and its `dtype` replaces a model's.
     """
     tally = Tally(variant)
-    if tokens is not None:
-        if not isinstance(tokens, Sequence) or not 1 <= len(tokens) <= MAX_TOKEN_COUNTS:
-            raise InputError(f"tokens takes a list of 1 to {MAX_TOKEN_COUNTS:,} counts")
-        tokens = list(dict.fromkeys(at_least_one("a token count", count) for count in tokens))
+    token_range = TokenRange.parse(tokens) if isinstance(tokens, str) else None
+    counts = token_range.searched if token_range else _counts(tokens)
     if tensor_parallel is not None:
         at_least_one("tensor_parallel", tensor_parallel)
     try:
         # A log holds whatever else its program printed, and no size is outside ASCII.
         with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
-            _read(file, tokens, tensor_parallel, unfused, tally)
+            _read(file, counts, tensor_parallel, unfused, tally)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except InputError as error:
@@ -57,7 +58,15 @@ def shapes(
     workload = tally.workload()
     if not workload.entries:
         raise InputError(" ".join([f"{path} holds no GEMM that can be tuned.", *workload.notes]))
-    return workload
+    return replace(workload, tokens=token_range)
+
+
+def _counts(tokens: object) -> list[int] | None:
+    if tokens is None:
+        return None
+    if not isinstance(tokens, Sequence) or not 1 <= len(tokens) <= MAX_TOKEN_COUNTS:
+        raise InputError(f"tokens takes a list of 1 to {MAX_TOKEN_COUNTS:,} counts")
+    return list(dict.fromkeys(at_least_one("a token count", count) for count in tokens))
 
 
 def _read(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tiletune.model.layer import TokenRange
 from tiletune.model.operation import Operation
 from tiletune.model.problem import Problem
 
@@ -31,3 +32,5 @@ class Workload:
     entries: tuple[Entry, ...]
     # What was left out, and what is listed only as the nearest GEMM that we have.
     notes: tuple[str, ...]
+    # With a range, the entries are the sizes that a job searches for it.
+    tokens: TokenRange | None = None

@@ -1,73 +1,67 @@
-"""cuBLAS, the baseline. It is called directly, because CuPy refuses it during graph capture.
+"""The baseline: what cuBLAS, or else cuBLASLt, does with the bench's matrices."""
 
-cuBLAS is column-major, so it is asked for Dᵀ = B · Aᵀ: its first operand is our B.
-"""
-
-import ctypes
-from ctypes import byref, c_float, c_int64, c_size_t, c_void_p
+from collections.abc import Sequence
+from contextlib import suppress
+from ctypes import c_int64, c_size_t, c_void_p
 from functools import partial
 
 import cupy
-from cuda.pathfinder import load_nvidia_dynamic_lib
 
+from tiletune.evaluator.gpu.cublas_library import (
+    DATA_TYPES,
+    CublasError,
+    Library,
+    alpha_and_beta,
+    compute_type,
+    transposes,
+)
+from tiletune.evaluator.gpu.cublas_lt import BLOCK_SCALE_MULTIPLE, CublasLt, LtMatmul
 from tiletune.evaluator.gpu.footprint import CUBLAS_WORKSPACE_BYTES
 from tiletune.evaluator.gpu.launcher import Call
 from tiletune.evaluator.gpu.matrix import FACTORS, Operands
-from tiletune.model.operation import Operation
 from tiletune.model.problem import Problem
 
-DATA_TYPES = {"f32": 0, "tf32": 0, "f16": 2, "bf16": 14, "e4m3": 28}
-_COMPUTE_32F, _COMPUTE_32F_FAST_TF32 = 68, 77
 _DEFAULT_ALGORITHM = -1
-
-
-class CublasError(RuntimeError):
-    pass
-
-
-class Library:
-    def __init__(self, name: str) -> None:
-        self._library = ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
-
-    def call(self, function: str, *arguments: object) -> None:
-        if status := getattr(self._library, function)(*arguments):
-            raise CublasError(f"{function} failed with cuBLAS status {status}")
-
-    def create(self, function: str, *arguments: object) -> c_void_p:
-        handle = c_void_p()
-        self.call(function, byref(handle), *arguments)
-        return handle
-
-
-def compute_type(operation: Operation) -> int:
-    return _COMPUTE_32F_FAST_TF32 if operation.dtype == "tf32" else _COMPUTE_32F
-
-
-def transposes(operation: Operation) -> tuple[int, int]:
-    """cublasOperation_t for B, then A."""
-    return int(operation.b_major == "k"), int(operation.a_major != "k")
-
-
-def factors(operation: Operation) -> tuple[object, object]:
-    alpha = FACTORS["alpha"] if operation.has("alpha") else 1
-    beta = FACTORS["beta"] if operation.has("beta") else 0
-    return byref(c_float(alpha)), byref(c_float(beta))
 
 
 class Cublas:
     def __init__(self, stream: cupy.cuda.Stream) -> None:
+        self._stream, self._lt = stream, CublasLt()
         self._library = library = Library("cublas")
         self._handle = library.create("cublasCreate_v2")
         self._workspace = cupy.cuda.Memory(CUBLAS_WORKSPACE_BYTES)
+        self._lt_workspace = cupy.cuda.Memory(CUBLAS_WORKSPACE_BYTES)
         # In this order: setting the stream forgets the workspace.
         library.call("cublasSetStream_v2", self._handle, c_void_p(stream.ptr))
         workspace = c_void_p(self._workspace.ptr), c_size_t(self._workspace.size)
         library.call("cublasSetWorkspace_v2", self._handle, *workspace)
 
-    @staticmethod
-    def can_do(operation: Operation) -> bool:
-        """The others take cuBLASLt."""
-        return not (operation.scales or operation.has("beta") or operation.has("bias"))
+    def calls(self, problem: Problem, rotation: Sequence[Operands]) -> list[Call]:
+        """None, where it cannot do the problem."""
+        operation = problem.operation
+        if operation.scales or operation.has("beta") or operation.has("bias"):
+            return next(iter(self.lt_candidates(problem, rotation, 1)), [])
+        return [self.bind(problem, operands) for operands in rotation]
+
+    def lt_candidates(
+        self, problem: Problem, rotation: Sequence[Operands], most: int
+    ) -> list[list[Call]]:
+        if problem.operation.scales == "block" and any(
+            columns % BLOCK_SCALE_MULTIPLE for _, columns in problem.scale_shapes
+        ):
+            return []
+        matmuls = [
+            LtMatmul(self._lt, problem, operands.addresses(self._lt_workspace.ptr), FACTORS)
+            for operands in rotation
+        ]
+        candidates = []
+        for candidate in matmuls[0].candidates(most):
+            calls: list[Call] = [partial(m.launch, candidate, self._stream.ptr) for m in matmuls]
+            # The heuristic can offer what the call then refuses.
+            with suppress(CublasError):
+                calls[0]()
+                candidates.append(calls)
+        return candidates
 
     def bind(self, problem: Problem, operands: Operands) -> Call:
         operation, is_batch = problem.operation, problem.batch > 1
@@ -76,7 +70,7 @@ class Cublas:
             + [c_int64(x.rows * x.columns)] * is_batch
             for x in (operands.b, operands.a, operands.d)
         )
-        alpha, beta = factors(operation)
+        alpha, beta = alpha_and_beta(operation, FACTORS)
         return partial(
             self._library.call,
             "cublasGemmStridedBatchedEx" if is_batch else "cublasGemmEx",

@@ -1,40 +1,48 @@
-"""cuBLASLt: the baseline for FP8, C and a bias, and the source of NVIDIA's other candidates."""
+"""cuBLASLt: the baseline for FP8, C and a bias, and what `matmul` falls back on."""
 
 import ctypes
 import weakref
-from ctypes import byref, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from collections.abc import Mapping
+from ctypes import byref, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import partial
 from typing import Any
 
-import cupy
-
-from tiletune.evaluator.gpu.cublas import (
+from tiletune.evaluator.gpu.cublas_library import (
     DATA_TYPES,
     CublasError,
     Library,
+    alpha_and_beta,
     compute_type,
-    factors,
     transposes,
 )
+from tiletune.evaluator.gpu.driver_calls import Addresses
 from tiletune.evaluator.gpu.footprint import CUBLAS_WORKSPACE_BYTES
-from tiletune.evaluator.gpu.launcher import Call
-from tiletune.evaluator.gpu.matrix import Matrix, Operands
 from tiletune.model.problem import Problem
 
+# Each row of block scales must start on 16 bytes.
+BLOCK_SCALE_MULTIPLE = 4
+
 # Attributes, from cublasLt.h. Fast FP8 accumulation is off unless it is asked for.
-_TRANSPOSE_FIRST, _TRANSPOSE_SECOND, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
-_FIRST_SCALE_POINTER, _SECOND_SCALE_POINTER = 17, 18
+_TRANSPOSE_FIRST, _TRANSPOSE_SECOND, _EPILOGUE = 3, 4, 7
+_POINTERS = {"bias": 8, "b_scale": 17, "a_scale": 18}
 _FIRST_SCALE_MODE, _SECOND_SCALE_MODE = 31, 32
-# Of B, then A.
-_SCALE_MODES = {"tensor": (0, 0), "row": (3, 3), "block": (5, 4)}
-# It wants each row of block scales to start on 16 bytes.
-BLOCK_SCALES_IN_A_LOAD = 4
 _BATCH_COUNT, _BATCH_STRIDE = 5, 6
 _MAX_WORKSPACE_BYTES = 1
+_ALIGNMENTS = (5, 6, 7, 8)
 _EPILOGUE_BIAS = 4
+# Of B, then A.
+_SCALE_MODES = {"tensor": (0, 0), "row": (3, 3), "block": (5, 4)}
 
 # A cublasLtMatmulHeuristicResult_t, which starts with the algorithm.
 Candidate = c_uint64 * 12
+
+
+class CublasLt:
+    """A handle, for the current device."""
+
+    def __init__(self) -> None:
+        self.library = Library("cublasLt")
+        self._as_parameter_ = self.library.create("cublasLtCreate")
 
 
 class _Descriptor:
@@ -47,77 +55,64 @@ class _Descriptor:
         self._set(self, attribute, byref(value), c_size_t(ctypes.sizeof(value)))
 
 
-class CublasLt:
-    def __init__(self, stream: cupy.cuda.Stream) -> None:
-        self._library = Library("cublasLt")
-        self._handle = self._library.create("cublasLtCreate")
-        self._workspace = cupy.cuda.Memory(CUBLAS_WORKSPACE_BYTES)
-        self._stream = c_void_p(stream.ptr)
+class LtMatmul:
+    """One problem's descriptors. It is for one thread at a time."""
 
-    def candidates(self, problem: Problem, operands: Operands, most: int) -> list[Any]:
+    def __init__(
+        self, handle: CublasLt, problem: Problem, addresses: Addresses, factors: Mapping[str, float]
+    ) -> None:
+        self._handle, self._library, operation = handle, handle.library, problem.operation
+        self._factors = alpha_and_beta(operation, factors)
+        self._layouts = [self._layout(problem, operand) for operand in "bad"]
+        self._matmul = matmul = _Descriptor(
+            self._library, "MatmulDesc", compute_type(operation), DATA_TYPES["f32"]
+        )
+        first, second = transposes(operation)
+        matmul.set(_TRANSPOSE_FIRST, c_int(first))
+        matmul.set(_TRANSPOSE_SECOND, c_int(second))
+        if operation.has("bias"):
+            matmul.set(_EPILOGUE, c_int(_EPILOGUE_BIAS))
+        if operation.scales:
+            matmul.set(_FIRST_SCALE_MODE, c_int(_SCALE_MODES[operation.scales][0]))
+            matmul.set(_SECOND_SCALE_MODE, c_int(_SCALE_MODES[operation.scales][1]))
+        self.aim(addresses)
+
+    def aim(self, addresses: tuple[int, ...]) -> None:
+        self._addresses = Addresses(*addresses)
+        for name, attribute in _POINTERS.items():
+            if address := getattr(self._addresses, name):
+                self._matmul.set(attribute, c_void_p(address))
+
+    def candidates(self, most: int, alignment: int = 256) -> list[Any]:
         """Its heuristic's choices, best first. None, if it cannot do the problem."""
-        if problem.operation.scales == "block" and any(
-            columns % BLOCK_SCALES_IN_A_LOAD for _, columns in problem.scale_shapes
-        ):
-            return []
         preference = _Descriptor(self._library, "MatmulPreference")
-        preference.set(_MAX_WORKSPACE_BYTES, c_uint64(self._workspace.size))
-        found, count = (Candidate * most)(), c_int()
+        preference.set(_MAX_WORKSPACE_BYTES, c_uint64(CUBLAS_WORKSPACE_BYTES))
+        for attribute in _ALIGNMENTS:
+            preference.set(attribute, c_uint32(alignment))
+        found, count, (b, a, d) = (Candidate * most)(), c_int(), self._layouts
         try:
             self._library.call(
                 "cublasLtMatmulAlgoGetHeuristic",
-                *(self._handle, self._matmul(problem, operands)),
-                *map(self._layout, (operands.b, operands.a, operands.d, operands.d)),
+                *(self._handle, self._matmul, b, a, d, d),
                 *(preference, most, found, byref(count)),
             )
         except CublasError:
             return []
         return list(found[: count.value])
 
-    def bind(self, problem: Problem, operands: Operands, candidate: Any) -> Call:
-        b, a, c, d = (
-            (c_void_p(matrix.address), self._layout(matrix))
-            for matrix in (operands.b, operands.a, operands.c or operands.d, operands.d)
-        )
-        alpha, beta = factors(problem.operation)
-        return partial(
-            self._library.call,
+    def launch(self, candidate: Any, stream: int) -> None:
+        at, (alpha, beta), (b, a, d) = self._addresses, self._factors, self._layouts
+        self._library.call(
             "cublasLtMatmul",
-            *(
-                self._handle,
-                self._matmul(problem, operands),
-                alpha,
-                *b,
-                *a,
-                beta,
-                *c,
-                *d,
-                candidate,
-            ),
-            *(c_void_p(self._workspace.ptr), c_size_t(self._workspace.size), self._stream),
+            *(self._handle, self._matmul, alpha, c_void_p(at.b), b, c_void_p(at.a), a),
+            *(beta, c_void_p(at.c or at.d), d, c_void_p(at.d), d, candidate),
+            *(c_void_p(at.workspace), c_size_t(CUBLAS_WORKSPACE_BYTES), c_void_p(stream)),
         )
 
-    def _matmul(self, problem: Problem, operands: Operands) -> _Descriptor:
-        operation = problem.operation
-        matmul = _Descriptor(
-            self._library, "MatmulDesc", compute_type(operation), DATA_TYPES["f32"]
-        )
-        first, second = transposes(operation)
-        matmul.set(_TRANSPOSE_FIRST, c_int(first))
-        matmul.set(_TRANSPOSE_SECOND, c_int(second))
-        if operands.bias:
-            matmul.set(_EPILOGUE, c_int(_EPILOGUE_BIAS))
-            matmul.set(_BIAS_POINTER, c_void_p(operands.bias.address))
-        if operation.scales and operands.a_scale and operands.b_scale:
-            matmul.set(_FIRST_SCALE_MODE, c_int(_SCALE_MODES[operation.scales][0]))
-            matmul.set(_SECOND_SCALE_MODE, c_int(_SCALE_MODES[operation.scales][1]))
-            matmul.set(_FIRST_SCALE_POINTER, c_void_p(operands.b_scale.address))
-            matmul.set(_SECOND_SCALE_POINTER, c_void_p(operands.a_scale.address))
-        return matmul
-
-    def _layout(self, matrix: Matrix) -> _Descriptor:
-        extents = c_uint64(matrix.columns), c_uint64(matrix.rows), c_int64(matrix.columns)
-        layout = _Descriptor(self._library, "MatrixLayout", DATA_TYPES[matrix.dtype], *extents)
-        layout.set(_BATCH_COUNT, c_int(matrix.batch))
-        layout.set(_BATCH_STRIDE, c_int64(matrix.rows * matrix.columns))
+    def _layout(self, problem: Problem, operand: str) -> _Descriptor:
+        rows, columns, dtype = problem.stored(operand)
+        extents = c_uint64(columns), c_uint64(rows), c_int64(columns)
+        layout = _Descriptor(self._library, "MatrixLayout", DATA_TYPES[dtype], *extents)
+        layout.set(_BATCH_COUNT, c_int(problem.batch))
+        layout.set(_BATCH_STRIDE, c_int64(rows * columns))
         return layout

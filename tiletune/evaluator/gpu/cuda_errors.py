@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import cupy
 
+from tiletune.evaluator.gpu.driver_calls import DriverError
 from tiletune.model.errors import TiletuneError
 from tiletune.model.kernel import Launch
 from tiletune.model.outcome import Failure, LaunchError, Status
 from tiletune.model.user_kernel import UserLaunch
 
-CUDA_ERRORS = (cupy.cuda.driver.CUDADriverError, cupy.cuda.runtime.CUDARuntimeError)
+CUDA_ERRORS = (DriverError, cupy.cuda.driver.CUDADriverError, cupy.cuda.runtime.CUDARuntimeError)
 
 _OUT_OF_MEMORY = 2
 _CAPTURE_ERRORS = range(900, 909)
@@ -66,5 +67,5 @@ def _sticky_error() -> Exception | None:
     try:
         cupy.cuda.runtime.deviceSynchronize()
     except CUDA_ERRORS as error:
-        return error  # type: ignore[no-any-return]
+        return error
     return None

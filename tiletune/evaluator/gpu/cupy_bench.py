@@ -1,7 +1,6 @@
 """The bench on a real GPU: verify, then time."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from math import ceil, inf
 from statistics import median
@@ -12,8 +11,7 @@ from tiletune.evaluator.bench import Runnable
 from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.gpu import matrix
 from tiletune.evaluator.gpu.array_workload import ArrayWorkload
-from tiletune.evaluator.gpu.cublas import Cublas, CublasError
-from tiletune.evaluator.gpu.cublas_lt import CublasLt
+from tiletune.evaluator.gpu.cublas import Cublas
 from tiletune.evaluator.gpu.cuda_errors import CUDA_ERRORS, explain_cuda_error
 from tiletune.evaluator.gpu.harness import Harness
 from tiletune.evaluator.gpu.launcher import Call, Loaded, LoadedKernel
@@ -53,7 +51,6 @@ class CupyBench:
         self.harness = Harness(gpu, binaries, stream)
         self.stream = self.harness.stream
         self._cublas = Cublas(self.stream)
-        self._cublas_lt = CublasLt(self.stream)
 
     def new_workload(self, problem: Problem, l2_bytes: int, seed: int) -> Workload | ArrayWorkload:
         return Workload(self.harness, problem, l2_bytes, seed)
@@ -111,22 +108,11 @@ class CupyBench:
     def cublas_calls(self) -> list[Call]:
         """None, where it cannot do the problem."""
         assert isinstance(self.workload, Workload)
-        problem = self.workload.problem
-        if Cublas.can_do(problem.operation):
-            return [self._cublas.bind(problem, operands) for operands in self.workload.rotation]
-        return next(iter(self.cublas_lt_candidates(1)), [])
+        return self._cublas.calls(self.workload.problem, self.workload.rotation)
 
     def cublas_lt_candidates(self, most: int) -> list[list[Call]]:
         assert isinstance(self.workload, Workload)
-        problem, rotation = self.workload.problem, self.workload.rotation
-        candidates = []
-        for candidate in self._cublas_lt.candidates(problem, rotation[0], most):
-            calls = [self._cublas_lt.bind(problem, operands, candidate) for operands in rotation]
-            # The heuristic can offer what the call then refuses.
-            with suppress(CublasError):
-                calls[0]()
-                candidates.append(calls)
-        return candidates
+        return self._cublas.lt_candidates(self.workload.problem, self.workload.rotation, most)
 
     def replay(self, calls: Sequence[Call], launches: int | None = None) -> Replay:
         return Replay(self.stream, calls, launches or self._launches, self.harness.flush_l2)

@@ -7,6 +7,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from tiletune.evaluator.gpu.driver_calls import Addresses
 from tiletune.model.operation import ELEMENT_BYTES
 
 # Powers of two keep the integer passes exact. No product of them is 1, so none can be forgotten.
@@ -92,6 +93,10 @@ class Operands(NamedTuple):
         named = {"A": self.a, "B": self.b, "C": self.c, "the bias": self.bias}
         named |= {"A's scales": self.a_scale, "B's scales": self.b_scale}
         return {name: matrix for name, matrix in named.items() if matrix}
+
+    def addresses(self, workspace: int) -> Addresses:
+        present = {name: matrix.address for name, matrix in self._asdict().items() if matrix}
+        return Addresses(**present, workspace=workspace)
 
     def by_argument(self) -> dict[str, Matrix]:
         return {"a": self.a, "b": self.b, "d": self.d}

@@ -11,7 +11,8 @@ import numpy as np
 from cuda.bindings import driver
 
 from tiletune.evaluator.bench import Runnable
-from tiletune.evaluator.gpu.launcher import Call, checked
+from tiletune.evaluator.gpu.driver_calls import checked
+from tiletune.evaluator.gpu.launcher import Call
 from tiletune.evaluator.gpu.matrix import Arrays, Matrix
 from tiletune.evaluator.host_function import HostFunction
 from tiletune.model.outcome import Failure, LaunchError, Status

@@ -104,11 +104,8 @@ class Workload:
             yield scales
 
     def _operands(self, seed: str, fill: Fill, fill_b: Fill) -> Operands:
-        (m, n, k), batch, operation = (
-            self.problem.extents,
-            self.problem.batch,
-            self.problem.operation,
-        )
+        problem = self.problem
+        m, n, batch, operation = problem.m, problem.n, problem.batch, problem.operation
         seeds, out_dtype = random.Random(seed), operation.out_dtype
 
         def filled(how: Fill, rows: int, columns: int, dtype: str, batch: int) -> Matrix:
@@ -116,12 +113,10 @@ class Workload:
             how(matrix, seeds.getrandbits(64))
             return matrix
 
-        a_shape = (m, k) if operation.a_major == "k" else (k, m)
-        b_shape = (n, k) if operation.b_major == "k" else (k, n)
         d_shape = (m, n) if self._contract.d_major == "n" else (n, m)
         return Operands(
-            filled(fill, *a_shape, operation.dtype, batch),
-            filled(fill_b, *b_shape, operation.dtype, batch),
+            filled(fill, *problem.stored("a"), batch),
+            filled(fill_b, *problem.stored("b"), batch),
             self._harness.matrix(*d_shape, out_dtype, batch),
             filled(fill, m, n, out_dtype, batch) if operation.has("beta") else None,
             filled(fill, 1, n, out_dtype, 1) if operation.has("bias") else None,

@@ -135,6 +135,14 @@ class GpuLane:
         self._check_card(_FINAL_SEED)
         return None
 
+    def race(
+        self, problem: Problem, entrants: Sequence[Runnable]
+    ) -> tuple[list[Outcome], Final | None]:
+        """Verifies each, and holds a final among those that pass."""
+        outcomes = [self.recheck(problem, entrant) for entrant in entrants]
+        sound = [e for e, each in zip(entrants, outcomes, strict=True) if isinstance(each, Timing)]
+        return outcomes, self.final(problem, sound) if sound else None
+
     def sanitize(self, sanitizer: str, problem: Problem, runnable: Runnable) -> str:
         """The report of compute-sanitizer on one launch."""
         # Its own process needs the memory.

@@ -1,0 +1,100 @@
+"""A STAND-IN for the CUDA driver, under which PyTorch's CPU tensors pass for a GPU's.
+
+A launch multiplies what its arguments point at, laid out as the kernels read it.
+"""
+
+import ctypes
+from dataclasses import dataclass, field
+from functools import cache
+
+import torch
+from cuda.bindings import driver
+
+from tests.support.stand_in import STAND_IN
+from tiletune.runtime import device, planner, pytorch, sources, torch_arrays
+
+SUCCESS = driver.CUresult.CUDA_SUCCESS
+_ARGUMENTS = ("a", "b", "d_map", "workspace", "d", "c", "bias", "a_scale", "b_scale")
+_DOING_NOTHING = (
+    *("cuFuncSetAttribute", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuMemsetD8Async"),
+    *("cuStreamSynchronize", "cuStreamDestroy", "cuGraphRetainUserObject"),
+)
+_GIVING_ONE = (
+    *("cuDeviceGet", "cuDevicePrimaryCtxRetain", "cuCtxGetCurrent", "cuModuleLoadData"),
+    *("cuModuleGetFunction", "cuThreadExchangeStreamCaptureMode", "cuStreamCreate"),
+    "cuOccupancyMaxActiveBlocksPerMultiprocessor",
+)
+
+
+@dataclass
+class State:
+    stream: int = 0
+    capture: int | None = None
+    # How the next launch reads its operands.
+    dtype: torch.dtype = torch.bfloat16
+    scales: str | None = None
+    workspaces: list[int] = field(default_factory=list)
+    # For each graph, what the driver calls once it is destroyed.
+    graph_ends: list = field(default_factory=list)
+
+
+def _matrix(address, rows, columns, dtype):
+    assert address % 16 == 0
+    memory = (ctypes.c_char * (rows * columns * dtype.itemsize)).from_address(address)
+    return torch.frombuffer(memory, dtype=dtype).view(rows, columns)
+
+
+def _launch(state, config, function, table, extra):
+    places = (ctypes.c_uint64 * 15).from_address(table)
+    at = {name: ctypes.c_uint64.from_address(places[i]).value for i, name in enumerate(_ARGUMENTS)}
+    m, n, k = (ctypes.c_int32.from_address(place).value for place in places[11:14])
+    assert int(config.hStream) == state.stream and at["d_map"] == at["d"]
+    a, b = (_matrix(at[x], rows, k, state.dtype).double() for x, rows in (("a", m), ("b", n)))
+    if state.scales == "row":
+        a = a * _matrix(at["a_scale"], m, 1, torch.float32)
+        b = b * _matrix(at["b_scale"], n, 1, torch.float32)
+    if state.scales == "block":
+        blocks = torch.arange(k) // 128
+        a = a * _matrix(at["a_scale"], k // 128, m, torch.float32).T[:, blocks]
+        of_b = _matrix(at["b_scale"], n // 128, k // 128, torch.float32)
+        b = b * of_b[torch.arange(n) // 128][:, blocks]
+    bias = _matrix(at["bias"], 1, n, torch.bfloat16) if at["bias"] else 0
+    _matrix(at["d"], m, n, torch.bfloat16)[...] = a @ b.T + bias
+    state.workspaces.append(at["workspace"])
+    return (SUCCESS,)
+
+
+def _replace_address(tensor_map, address):
+    assert tensor_map.getPtr() % 8 == 0
+    ctypes.c_uint64.from_address(tensor_map.getPtr()).value = address
+    return SUCCESS, tensor_map
+
+
+def install(patch):
+    state, addresses = State(), iter(range(1024, 2**40, 1024))
+
+    def watch(argument, function, *_):
+        end = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(int(function))
+        state.graph_ends.append(lambda: end(argument))
+        return SUCCESS, 1
+
+    calls = {
+        **dict.fromkeys(_DOING_NOTHING, lambda *_: (SUCCESS,)),
+        **dict.fromkeys(_GIVING_ONE, lambda *_: (SUCCESS, 1)),
+        "cuMemAlloc": lambda size: (SUCCESS, next(addresses)),
+        "cuUserObjectCreate": watch,
+        "cuStreamGetCaptureInfo": lambda _: (SUCCESS, state.capture is not None, state.capture, 1),
+        "cuTensorMapEncodeTiled": lambda *given: _replace_address(driver.CUtensorMap(), given[2]),
+        "cuTensorMapReplaceAddress": lambda *given: _replace_address(*given)[:1],
+        "cuLaunchKernelEx": lambda *given: _launch(state, *given),
+    }
+    for name, call in calls.items():
+        patch.setattr(driver, name, call)
+    view, device_at = torch_arrays.view, cache(device.Device)
+    patch.setattr(torch_arrays, "view", lambda array: view(array)._replace(device=0))
+    patch.setattr(torch_arrays, "stream", lambda index: state.stream)
+    for module in (device, sources):
+        patch.setattr(module, "find_gpus", lambda devices=None: [STAND_IN])
+    for module in (planner, pytorch):
+        patch.setattr(module, "device_at", device_at)
+    return state

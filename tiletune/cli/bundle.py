@@ -1,0 +1,47 @@
+"""`tiletune export bundle`"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import tiletune
+from tiletune.cli.options import DbOption, GpuFilter
+from tiletune.cli.output import JsonFlag, new_table, print_json, stdout
+
+if TYPE_CHECKING:
+    from tiletune.answers.coverage import LayerReport
+
+
+def bundle(
+    file: Annotated[str, typer.Argument(help="Any name, as in model.bundle.")],
+    gpu: GpuFilter = None,
+    db: DbOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write the binaries that `tiletune.matmul` runs, and the range of M that each serves."""
+    exported = tiletune.export_bundle(file, gpu=gpu, db=db)
+    if as_json:
+        print_json(asdict(exported))
+        return
+    print_layers(exported.layers, exported.gpu)
+    stdout.print(
+        f"Wrote {file}. Layers: {len(exported.layers):,}; kernels: {exported.kernels:,}.",
+        soft_wrap=True,
+    )
+
+
+def print_layers(layers: "Sequence[LayerReport]", gpu: str) -> None:
+    table = new_table("layer", "M>", "runs", "sizes timed>", "cuBLAS, at worst>", title=gpu)
+    for layer in layers:
+        for position, span in enumerate(layer.spans):
+            table.add_row(
+                "" if position else layer.layer,
+                f"{span.first}..{span.last}" if span.last > span.first else str(span.first),
+                span.config_id or "cuBLAS",
+                str(len(span.measured)),
+                f"{span.vs_cublas:.3f}x" if span.vs_cublas else "-",
+                style="" if span.config_id else "yellow",
+            )
+    stdout.print(table)

@@ -1,0 +1,121 @@
+"""A bundle: the binaries for some layers on one GPU model, and the range of M that each serves.
+
+The file is a ZIP of manifest.json and the cubins.
+"""
+
+import json
+import os
+import zlib
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import IO, Any, NamedTuple, get_args
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
+
+from tiletune.model.config import KnobValue
+from tiletune.model.errors import InputError
+from tiletune.model.kernel import Argument, Launch
+from tiletune.model.layer import Layer, Span
+from tiletune.model.operation import Operation
+
+FORMAT_VERSION = 1
+MAX_BUNDLE_BYTES = 1024**3
+
+_MARK, _MANIFEST = "tiletune bundle", "manifest.json"
+_ARGUMENTS = {kind.__name__: kind for kind in get_args(Argument)}
+_DAMAGE = (BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, TypeError, ValueError)
+
+
+class BuiltKernel(NamedTuple):
+    family: str
+    knobs: Mapping[str, KnobValue]
+    cubin: bytes
+    launch: Launch
+
+
+@dataclass(frozen=True)
+class Table:
+    """One layer's."""
+
+    spans: Sequence[Span]
+    # By config id.
+    kernels: Mapping[str, BuiltKernel]
+
+    def span_at(self, m: int) -> Span | None:
+        place = bisect_left(self.spans, m, key=lambda span: span.last)
+        return next((span for span in self.spans[place : place + 1] if span.first <= m), None)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    gpu: str
+    sm_count: int
+    tables: Mapping[Layer, Table]
+
+
+def write_bundle(bundle: Bundle, file: IO[bytes]) -> None:
+    cubins: dict[bytes, str] = {}
+
+    def entry(kernel: BuiltKernel) -> dict[str, object]:
+        arguments = [[type(each).__name__, asdict(each)] for each in kernel.launch.arguments]
+        return kernel._asdict() | {
+            "cubin": cubins.setdefault(kernel.cubin, f"{len(cubins)}.cubin"),
+            "launch": asdict(kernel.launch) | {"arguments": arguments},
+        }
+
+    layers = [
+        {"n": layer.n, "k": layer.k, "operation": layer.operation._asdict(), "spans": table.spans}
+        | {"kernels": {config_id: entry(kernel) for config_id, kernel in table.kernels.items()}}
+        for layer, table in bundle.tables.items()
+    ]
+    heading = {"format": _MARK, "version": FORMAT_VERSION}
+    manifest = heading | {"gpu": bundle.gpu, "sm_count": bundle.sm_count, "layers": layers}
+    with ZipFile(file, "w") as archive:
+        for content, name in {json.dumps(manifest).encode(): _MANIFEST, **cubins}.items():
+            # With no time in it, the same results give the same bytes.
+            archive.writestr(ZipInfo(name), content, ZIP_DEFLATED)
+
+
+def read_bundle(path: str | os.PathLike[str]) -> Bundle:
+    try:
+        with ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BUNDLE_BYTES:
+                raise InputError(f"{path} unpacks past a bundle's {MAX_BUNDLE_BYTES:,} bytes")
+            manifest = json.loads(archive.read(_MANIFEST))
+            if manifest["format"] != _MARK:
+                raise ValueError
+            if manifest["version"] != FORMAT_VERSION:
+                raise InputError(
+                    f"{path} is a bundle of format {manifest['version']!r:.20}, and this tiletune "
+                    f"reads format {FORMAT_VERSION}: run `tiletune export bundle` again"
+                )
+            tables = dict(_table(layer, archive) for layer in manifest["layers"])
+            return Bundle(str(manifest["gpu"]), int(manifest["sm_count"]), tables)
+    except InputError:
+        raise
+    except (*_DAMAGE, AttributeError):
+        raise InputError(
+            f"{path} is no tiletune bundle, or is damaged: `tiletune export bundle` writes one"
+        ) from None
+    except OSError as error:
+        raise InputError(f"cannot read the bundle {path}: {error.strerror}") from None
+
+
+def _table(stored: dict[str, Any], archive: ZipFile) -> tuple[Layer, Table]:
+    kernels = {
+        config_id: BuiltKernel(
+            entry["family"], entry["knobs"], archive.read(entry["cubin"]), _launch(entry["launch"])
+        )
+        for config_id, entry in stored["kernels"].items()
+    }
+    spans = [Span(int(first), int(last), config_id) for first, last, config_id in stored["spans"]]
+    if not {span.config_id for span in spans} <= {None, *kernels}:
+        raise ValueError
+    layer = Layer(int(stored["n"]), int(stored["k"]), Operation(**stored["operation"]))
+    return layer, Table(spans, kernels)
+
+
+def _launch(stored: dict[str, Any]) -> Launch:
+    tuples: dict[str, Any] = {name: tuple(stored[name]) for name in ("tile", "cluster")}
+    tuples["arguments"] = tuple(_ARGUMENTS[kind](**fields) for kind, fields in stored["arguments"])
+    return Launch(**stored | tuples)

@@ -1,0 +1,54 @@
+"""The public way to make a bundle."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tiletune.answers.coverage import Coverage, LayerReport, layers_on
+from tiletune.answers.selection import Selection
+from tiletune.db.database import Location, database_path, reading
+from tiletune.db.outcomes import Outcomes
+from tiletune.model.errors import InputError, NotFoundError
+from tiletune.model.gpu import GpuModel
+from tiletune.runtime.bundle import Bundle, write_bundle
+from tiletune.runtime.stored_tables import table_of
+from tiletune.transfer.destination import replacing_bytes
+
+
+@dataclass(frozen=True)
+class ExportedBundle:
+    path: str
+    gpu: str
+    kernels: int
+    layers: Sequence[LayerReport]
+
+
+def export_bundle(
+    path: str | os.PathLike[str], *, gpu: str | None = None, db: Location = None
+) -> ExportedBundle:
+    """Writes all that `matmul` needs on one GPU model. It needs no GPU itself."""
+    with reading(db) as connection:
+        outcomes = Outcomes(connection)
+        models = Selection.parse(None, {}, gpu).models(outcomes.scope_list.models)
+        found = {model: each for model in models if (each := _coverages(outcomes, model))}
+    if not found:
+        raise NotFoundError(
+            f"{database_path(db)} has no finished search of a built-in kernel"
+            f"{f' on {gpu}' if gpu else ''}: run `tiletune tune` on a GPU"
+        )
+    if len(found) > 1:
+        listed = "; ".join(sorted(map(str, found)))
+        raise InputError(f"a bundle is for one GPU model, so give --gpu: {listed}")
+    ((model, coverages),) = found.items()
+    tables = {coverage.layer: table_of(coverage) for coverage in coverages}
+    with replacing_bytes(Path(path)) as file:
+        write_bundle(Bundle(model.name, model.sm_count, tables), file)
+    cubins = {kernel.cubin for table in tables.values() for kernel in table.kernels.values()}
+    return ExportedBundle(str(path), model.name, len(cubins), [c.report() for c in coverages])
+
+
+def _coverages(outcomes: Outcomes, model: GpuModel) -> list[Coverage]:
+    layers = sorted(layers_on(outcomes, model).items())
+    every = (Coverage(layer, scopes[0].arch, model).read(outcomes) for layer, scopes in layers)
+    return [coverage for coverage in every if coverage.races]

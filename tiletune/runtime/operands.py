@@ -1,0 +1,93 @@
+"""Reads a call's arrays as a problem, or says what is wrong with them."""
+
+from math import prod
+from typing import NamedTuple
+
+from tiletune.model.errors import InputError
+from tiletune.model.operation import OUTPUT_DTYPES, SCALE_BLOCK, Operation
+from tiletune.model.problem import Problem
+from tiletune.runtime.arrays import DTYPE_NAMES, View
+
+
+class Views(NamedTuple):
+    x: View
+    w: View
+    bias: View | None
+    x_scale: View | None
+    w_scale: View | None
+    out: View | None
+
+    @property
+    def out_shape(self) -> tuple[int, ...]:
+        return *self.x.shape[:-1], self.w.shape[0]
+
+
+def problem_of(views: Views, allows_tf32: bool) -> Problem:
+    """An operand that is neither dense nor transposed is called K-major, as its copy will be."""
+    x, w = views.x, views.w
+    if len(w.shape) != 2 or x.shape[-1:] != w.shape[1:]:
+        raise InputError(f"x must be [..., K] and w [N, K], not {[*x.shape]} and {[*w.shape]}")
+    for name, view in views._asdict().items():
+        if view and view.device != x.device:
+            raise InputError(f"{name} is on {_place(view)}, and x is on {_place(x)}")
+    if x.dtype != w.dtype:
+        raise InputError(f"x is {_name(x.dtype)}, and w is {_name(w.dtype)}")
+    m, (n, k) = prod(x.shape[:-1]), w.shape
+    scales = _scale_terms(views, m)
+    dtype = "e4m3" if scales is not None else x.dtype
+    dtype = "tf32" if dtype == "f32" and allows_tf32 else dtype
+    out_dtype = OUTPUT_DTYPES.get(dtype, dtype)
+    _require("bias", views.bias, (n,), out_dtype)
+    _require("out", views.out, views.out_shape, out_dtype)
+    if views.out and not views.out.is_dense:
+        raise InputError("out must be contiguous")
+    # No GPU multiplies transposed FP8.
+    a_major, b_major = (
+        other if view.is_transposed and not view.is_dense and scales is None else "k"
+        for view, other in ((x, "m"), (w, "n"))
+    )
+    epilogue = "+".join([*(scales or ()), *["bias"] * bool(views.bias)]) or "none"
+    return Problem(m, n, k, operation=Operation(dtype, out_dtype, a_major, b_major, epilogue))
+
+
+def _scale_terms(views: Views, m: int) -> tuple[str, ...] | None:
+    """None, unless the call is of FP8. CuPy has no such type, so there it comes as bytes."""
+    x, (n, k), x_scale, w_scale = views.x, views.w.shape, views.x_scale, views.w_scale
+    if not x_scale and not w_scale and x.dtype != "e4m3":
+        return None
+    if x.dtype not in ("e4m3", "uint8"):
+        raise InputError(f"scales are for float8_e4m3fn, and x is {_name(x.dtype)}")
+    if not x_scale or not w_scale:
+        raise InputError("FP8 needs both x_scale and w_scale")
+    if {x_scale.dtype, w_scale.dtype} != {"f32"}:
+        raise InputError("x_scale and w_scale must be float32")
+    if prod(x_scale.shape) == prod(w_scale.shape) == 1:
+        return ()
+    k_blocks, n_blocks = -(-k // SCALE_BLOCK), -(-n // SCALE_BLOCK)
+    tokens = (x.shape[:-1], (m,))
+    of_x, of_w = x_scale.shape, w_scale.shape
+    if of_w == (n_blocks, k_blocks) and of_x in [(*each, k_blocks) for each in tokens]:
+        return ("block_scales",)
+    is_per_token = of_x in [*tokens, *((*each, 1) for each in tokens)] or prod(of_x) == 1
+    if is_per_token and (of_w in ((n,), (n, 1), (1, n)) or prod(of_w) == 1):
+        return ("row_scales",)
+    raise InputError(
+        f"x_scale is {[*of_x]} and w_scale is {[*of_w]}: give one scale each, or [{m}, 1] and "
+        f"[{n}, 1] for rows, or [{m}, {k_blocks}] and [{n_blocks}, {k_blocks}] for blocks"
+    )
+
+
+def _require(name: str, view: View | None, shape: tuple[int, ...], dtype: str) -> None:
+    if view and (view.shape, view.dtype) != (shape, dtype):
+        raise InputError(
+            f"{name} must be {[*shape]} of {_name(dtype)}, "
+            f"not {[*view.shape]} of {_name(view.dtype)}"
+        )
+
+
+def _name(dtype: str) -> str:
+    return DTYPE_NAMES.get(dtype, dtype)
+
+
+def _place(view: View) -> str:
+    return "no GPU" if view.device is None else f"GPU {view.device}"

@@ -1,0 +1,98 @@
+"""Decides who runs a call: one of our kernels, or cuBLAS."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tiletune.evaluator.gpu.cublas_library import DATA_TYPES
+from tiletune.model.errors import InputError
+from tiletune.model.layer import Layer
+from tiletune.model.problem import Problem
+from tiletune.runtime.arrays import Array, Arrays
+from tiletune.runtime.device import Device, device_at
+from tiletune.runtime.operands import Views, problem_of
+from tiletune.runtime.plans import CublasLtPlan, EmptyPlan, KernelPlan, LibraryPlan, Plan
+from tiletune.runtime.sources import Source
+from tiletune.runtime.workspaces import capture_of
+
+_FIRST_SEEN_IN_CAPTURE = "this layer was first seen in a graph capture, where nothing is compiled"
+
+
+@dataclass(frozen=True)
+class Choice:
+    problem: str
+    # Off the GPU, "cublas" stands for the array library's own product.
+    runs: Literal["tiletune", "cublas"]
+    config_id: str | None
+    reason: str
+
+
+class Decision(NamedTuple):
+    choice: Choice
+    plan: Plan
+    # False where a later call may do better.
+    is_final: bool = True
+
+
+def decide(source: Source, arrays: Arrays, *given: Array) -> Decision:
+    for name, array in zip(Views._fields, given, strict=True):
+        if not isinstance(array, arrays.TYPE) and (array is not None or name == "w"):
+            raise InputError(
+                f"x is a {arrays.TYPE.__name__}, and {name} is a {type(array).__name__}"
+            )
+    views = Views(*(None if each is None else arrays.view(each) for each in given))  # type: ignore[arg-type]
+    problem = problem_of(views, views.x.dtype == "f32" and arrays.allows_tf32())
+
+    def leave(reason: str, plan: Plan) -> Decision:
+        return Decision(Choice(str(problem), "cublas", None, reason), plan)
+
+    if 0 in problem.extents:
+        return leave("there is nothing to multiply", EmptyPlan(arrays, views, problem))
+    if views.x.device is None:
+        if problem.operation.scales:
+            raise InputError("FP8 needs an NVIDIA GPU, and x is not on one")
+        return leave("the arrays are not on an NVIDIA GPU", LibraryPlan(arrays))
+    if problem.dtype not in DATA_TYPES:
+        return leave(f"there are no kernels for {problem.dtype}", LibraryPlan(arrays))
+
+    device = device_at(views.x.device)
+    with device.entered():
+        is_capturing = bool(capture_of(arrays.stream(device.index)))
+    found = _find_kernel(source, arrays, device, views, problem, is_capturing)
+    if isinstance(found, Decision):
+        return found
+    is_left_to_library = arrays.KNOWS_GRAPHS and not problem.operation.scales
+    plan = (
+        LibraryPlan(arrays) if is_left_to_library else CublasLtPlan(arrays, device, views, problem)
+    )
+    return leave(found, plan)._replace(is_final=found != _FIRST_SEEN_IN_CAPTURE)
+
+
+def _find_kernel(
+    source: Source,
+    arrays: Arrays,
+    device: Device,
+    views: Views,
+    problem: Problem,
+    is_capturing: bool,
+) -> Decision | str:
+    """Or the reason why there is none."""
+    if not (views.w.is_dense or views.w.is_transposed):
+        return "w has gaps, and a copy of it would cost more than a kernel gains"
+    # Copying a transposed x is the second choice.
+    for operation in dict.fromkeys((problem.operation, problem.operation._replace(a_major="k"))):
+        table = source.table(Layer(problem.n, problem.k, operation), device.gpu, not is_capturing)
+        if table is None:
+            return _FIRST_SEEN_IN_CAPTURE
+        if span := table.span_at(problem.m):
+            within = f"M from {span.first} to {span.last}" if span.last > span.first else "this M"
+            if span.config_id is None:
+                return f"cuBLAS is the faster at {within}"
+            chosen, function = (
+                problem.doing(operation),
+                device.function(table.kernels[span.config_id]),
+            )
+            choice = Choice(
+                str(chosen), "tiletune", span.config_id, f"it is the fastest at {within}"
+            )
+            return Decision(choice, KernelPlan(arrays, device, views, chosen, function))
+    return f"nothing that was measured on {device.gpu.name} covers this size"

@@ -1,0 +1,171 @@
+"""Carries out calls whose arrays have one set of shapes, strides and types.
+
+All that does not depend on an address is worked out once, to keep a call as cheap as `torch.mm`.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from threading import Lock
+from typing import Any
+
+from cuda.bindings import driver
+
+from tiletune.evaluator.gpu.cublas_lt import BLOCK_SCALE_MULTIPLE, LtMatmul
+from tiletune.evaluator.gpu.driver_calls import Addresses, Function, Launcher
+from tiletune.evaluator.gpu.footprint import CUBLAS_WORKSPACE_BYTES
+from tiletune.model.errors import NotFoundError
+from tiletune.model.problem import Problem
+from tiletune.runtime.arrays import Array, Arrays
+from tiletune.runtime.device import Device
+from tiletune.runtime.operands import Views
+from tiletune.runtime.staging import realigned, stages_for
+
+_ALIGNMENT = 16
+
+
+class LibraryPlan:
+    """Leaves the call to the array library."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self._multiply = arrays.multiply
+
+    def run(self, x: Array, w: Array, bias: Array, _: Array, __: Array, out: Array) -> Array:
+        return self._multiply(x, w, bias, out)
+
+
+class EmptyPlan:
+    """M, N or K is 0."""
+
+    def __init__(self, arrays: Arrays, views: Views, problem: Problem) -> None:
+        self._arrays, self._shape = arrays, views.out_shape
+        self._dtype = arrays.dtype(problem.operation.out_dtype)
+
+    def run(self, x: Array, w: Array, bias: Array, _: Array, __: Array, out: Array) -> Array:
+        d = self._arrays.empty(x, self._shape, self._dtype) if out is None else out
+        d[...] = 0 if bias is None else bias
+        return d
+
+
+class DevicePlan(ABC):
+    def __init__(
+        self,
+        arrays: Arrays,
+        device: Device,
+        views: Views,
+        problem: Problem,
+        scale_shapes: tuple[tuple[int, int], ...],
+    ) -> None:
+        self._arrays, self._device, self._problem = arrays, device, problem
+        self._context = int(device.context)
+        self._shape, self._dtype = views.out_shape, arrays.dtype(problem.operation.out_dtype)
+        self._stages = stages_for(arrays, views, problem, scale_shapes)
+        self._is_staged = any(self._stages)
+        self._lock = Lock()
+
+    @abstractmethod
+    def _launch(self, addresses: tuple[int, ...], stream: int, x: Array) -> None: ...
+
+    def run(
+        self, x: Array, w: Array, bias: Array, x_scale: Array, w_scale: Array, out: Array
+    ) -> Array:
+        if int(driver.cuCtxGetCurrent()[1]) != self._context:
+            with self._device.entered():
+                return DevicePlan.run(self, x, w, bias, x_scale, w_scale, out)
+        if self._is_staged:
+            given = zip(self._stages, (x, w, bias, x_scale, w_scale), strict=True)
+            x, w, bias, x_scale, w_scale = (stage(each) if stage else each for stage, each in given)
+        d = self._arrays.empty(x, self._shape, self._dtype) if out is None else out
+        self._queue(x, w, d, bias, x_scale, w_scale)
+        return d
+
+    def _queue(
+        self, x: Array, w: Array, d: Array, bias: Array, x_scale: Array, w_scale: Array
+    ) -> None:
+        arrays, address = self._arrays, self._arrays.address
+        a_at, b_at, d_at = address(x), address(w), address(d)
+        bias_at = 0 if bias is None else address(bias)
+        a_scale_at, b_scale_at = (0, 0) if x_scale is None else (address(x_scale), address(w_scale))
+        if (a_at | b_at | d_at | bias_at | a_scale_at | b_scale_at) % _ALIGNMENT:
+            self._queue_realigned(x, w, d, bias, x_scale, w_scale)
+            return
+        with self._lock:
+            addresses = a_at, b_at, d_at, bias_at, a_scale_at, b_scale_at
+            self._launch(addresses, arrays.stream(self._device.index), x)
+
+    def _queue_realigned(self, *given: Array) -> None:
+        arrays = self._arrays
+        aligned = [
+            each
+            if each is None or arrays.address(each) % _ALIGNMENT == 0
+            else realigned(arrays, each)
+            for each in given
+        ]
+        self._queue(*aligned)
+        if aligned[2] is not given[2]:
+            given[2][...] = aligned[2]
+
+
+class KernelPlan(DevicePlan):
+    def __init__(
+        self, arrays: Arrays, device: Device, views: Views, problem: Problem, function: Function
+    ) -> None:
+        super().__init__(arrays, device, views, problem, problem.scale_shapes)
+        self._function = function
+        self._launcher: Launcher | None = None
+        per_cta = function.launch.workspace_bytes_per_cta
+        self._workspace_bytes = per_cta * (function.resident_ctas or 0)
+
+    def _launch(self, addresses: tuple[int, ...], stream: int, x: Array) -> None:
+        if size := self._workspace_bytes:
+            addresses += (self._device.workspaces.address(self._function, size, stream),)
+        if self._launcher:
+            self._launcher.aim(addresses)
+        else:
+            self._launcher = Launcher(self._function, self._problem, Addresses(*addresses), {})
+        self._launcher.launch(stream)
+
+
+class CublasLtPlan(DevicePlan):
+    def __init__(self, arrays: Arrays, device: Device, views: Views, problem: Problem) -> None:
+        self._asked = problem
+        shapes = problem.scale_shapes
+        if problem.operation.scales == "block":
+            problem = replace(problem, m=problem.m + -problem.m % BLOCK_SCALE_MULTIPLE)
+            shapes = tuple((rows, n + -n % BLOCK_SCALE_MULTIPLE) for rows, n in shapes)
+        super().__init__(arrays, device, views, problem, shapes)
+        self._matmul: LtMatmul | None = None
+        self._algorithm: Any = None
+
+    def run(
+        self, x: Array, w: Array, bias: Array, x_scale: Array, w_scale: Array, out: Array
+    ) -> Array:
+        if self._problem == self._asked:
+            return super().run(x, w, bias, x_scale, w_scale, out)
+        padded = self._arrays.scratch(x, (self._problem.m, self._problem.n), self._dtype)
+        super().run(x, w, bias, x_scale, w_scale, padded)
+        d = self._arrays.empty(x, self._shape, self._dtype) if out is None else out
+        d[...] = padded[: self._asked.m].reshape(self._shape)
+        return d
+
+    def _launch(self, addresses: tuple[int, ...], stream: int, x: Array) -> None:
+        arrays, size = self._arrays, CUBLAS_WORKSPACE_BYTES
+        if arrays.KNOWS_GRAPHS:
+            workspace = arrays.scratch(x, (size,), arrays.dtype("uint8"))
+            addresses += (arrays.address(workspace),)
+        else:
+            addresses += (self._device.workspaces.address(LtMatmul, size, stream),)
+        if self._matmul is None:
+            with self._device.entered():
+                matmul = LtMatmul(self._device.cublas_lt, self._problem, Addresses(*addresses), {})
+                self._algorithm = next(iter(matmul.candidates(1, _ALIGNMENT)), None)
+            if self._algorithm is None:
+                raise NotFoundError(
+                    f"cuBLAS cannot do {self._asked}, and no kernel has been measured for it: "
+                    "run `tiletune tune` on that size"
+                )
+            self._matmul = matmul
+        self._matmul.aim(addresses)
+        self._matmul.launch(self._algorithm, stream)
+
+
+Plan = LibraryPlan | EmptyPlan | DevicePlan

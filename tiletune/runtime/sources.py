@@ -1,0 +1,59 @@
+"""Where `matmul` finds a layer's kernels: in a bundle, or else in a database."""
+
+import os
+from typing import Protocol
+
+from tiletune.evaluator.gpu.discovery import NoGpuError, find_gpus
+from tiletune.model.errors import InputError
+from tiletune.model.gpu import Gpu, GpuModel
+from tiletune.model.layer import Layer
+from tiletune.runtime.bundle import Table, read_bundle
+
+Path = str | os.PathLike[str]
+
+_NOTHING = Table((), {})
+
+
+class Source(Protocol):
+    def table(self, layer: Layer, gpu: Gpu, may_compile: bool) -> Table | None:
+        """None if it would have to compile, and may not."""
+
+
+class BundleSource:
+    def __init__(self, path: Path) -> None:
+        self._bundle = bundle = read_bundle(path)
+        self._model = GpuModel(bundle.gpu, bundle.sm_count, 0, 0)
+        try:
+            models = {gpu.model for gpu in find_gpus()}
+        except NoGpuError as error:
+            raise InputError(f"{path} is a bundle for {self._model}, but {error}") from None
+        if self._model not in models:
+            raise InputError(
+                f"{path} is a bundle for {self._model}, and this machine has "
+                f"{'; '.join(sorted(map(str, models)))}: tune on that, and export a bundle for it"
+            )
+
+    def table(self, layer: Layer, gpu: Gpu, may_compile: bool) -> Table:
+        return self._bundle.tables.get(layer, _NOTHING) if gpu.model == self._model else _NOTHING
+
+
+class DatabaseSource:
+    def __init__(self, db: Path | None) -> None:
+        self._db = db
+        self._tables: dict[tuple[Layer, GpuModel], Table] = {}
+
+    def table(self, layer: Layer, gpu: Gpu, may_compile: bool) -> Table | None:
+        if may_compile and (layer, gpu.model) not in self._tables:
+            # A process that has a bundle loads neither SQLAlchemy nor the compiler.
+            from tiletune.runtime.stored_tables import look_up
+
+            self._tables[layer, gpu.model] = look_up(layer, gpu, self._db)
+        return self._tables.get((layer, gpu.model))
+
+
+def open_source(bundle: Path | None, db: Path | None) -> Source:
+    if bundle is not None and db is not None:
+        raise InputError("kernels come from a bundle or from a database: give only one")
+    if bundle is None and db is None:
+        bundle = os.environ.get("TILETUNE_BUNDLE") or None
+    return DatabaseSource(db) if bundle is None else BundleSource(bundle)

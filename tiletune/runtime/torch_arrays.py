@@ -1,0 +1,75 @@
+"""`Arrays`, for PyTorch."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+
+from tiletune.runtime.arrays import DTYPE_NAMES, DTYPES, Array, View
+
+KNOWS_GRAPHS = True
+TYPE: type = torch.Tensor
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+def signature(array: Array) -> Hashable:
+    # The last is the precision that a float32 product may have, which can change at any time.
+    dtype = array.dtype
+    return (
+        array.shape,
+        array.stride(),
+        dtype,
+        array.device,
+        dtype is torch.float32 and allows_tf32(),
+    )
+
+
+def view(array: Array) -> View:
+    name, is_cuda = str(array.dtype).removeprefix("torch."), array.is_cuda and torch.version.cuda
+    device = array.get_device() if is_cuda else None
+    return View(tuple(array.shape), array.stride(), DTYPES.get(name, name), device)
+
+
+def address(array: Array) -> int:
+    return array.data_ptr()  # type: ignore[no-any-return]
+
+
+def stream(device: int) -> int:
+    # As PyTorch's own compiled code does. The public call takes as long as a launch.
+    return torch._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
+
+
+def dtype(name: str) -> Any:
+    return getattr(torch, DTYPE_NAMES.get(name, name))
+
+
+def empty(like: Array, shape: Sequence[int], dtype: Any) -> Array:
+    return like.new_empty(shape, dtype=dtype)
+
+
+# A graph has a pool of its own.
+scratch = empty
+
+
+def multiply(x: Array, w: Array, bias: Array, out: Array) -> Array:
+    if out is None:
+        return torch.nn.functional.linear(x, w, bias)
+    if bias is None:
+        return torch.matmul(x, w.T, out=out)
+    return out.copy_(torch.nn.functional.linear(x, w, bias))
+
+
+def allows_tf32() -> bool:
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+def is_plain(array: Array) -> bool:
+    return type(array) in _PLAIN
+
+
+def is_traced(x: Array, w: Array, bias: Array) -> bool:
+    if torch.compiler.is_compiling() or type(x) not in _PLAIN or type(w) not in _PLAIN:
+        return True
+    wants_gradient = x.requires_grad or w.requires_grad or getattr(bias, "requires_grad", False)
+    return bool(wants_gradient and torch.is_grad_enabled())
