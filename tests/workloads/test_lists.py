@@ -54,6 +54,28 @@ def test_options_supply_only_what_the_file_leaves_out(read, counted):
     assert workload.notes == ("--dtype f16 does not apply where the file gives its own dtype.",)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        'm,n,k,dtype,epilogue\n1,8,16,fp8,"bias, Row_Scales"\n2,8,16,fp8,block_scales\n',
+        [
+            {"shape": "1x8x16", "dtype": "fp8", "epilogue": ["bias", "row_scales"]},
+            {"shape": "2x8x16", "dtype": "fp8", "epilogue": "block_scales"},
+        ],
+    ],
+)
+def test_scales_in_the_epilogue_column(read, content):
+    assert [e.epilogue for e in read(content).entries] == ["row_scales+bias", "block_scales"]
+
+
+def test_scales_are_only_for_fp8_rows(read, counted):
+    workload = read("m,n,k,dtype\n1,8,16,\n2,8,16,bf16\n", dtype="e4m3", epilogue="row_scales,bias")
+    assert list(counted(workload)) == ["1x8x16 e4m3, row_scales+bias", "2x8x16 bf16, bias"]
+    assert "row_scales does not apply where the file gives a type other" in workload.notes[0]
+    with pytest.raises(InputError, match=r"line 2.*row_scales are for FP8, not for bf16"):
+        read("m,n,k,dtype,epilogue\n1,8,16,bf16,row_scales\n")
+
+
 def test_what_stands_beside_a_json_list_holds_for_all_of_it(read, counted):
     listed = {"dtype": "f16", "gemms": ["1x8x8", {"shape": "2x8x8", "type": "fp8"}]}
     assert list(counted(read(listed))) == ["1x8x8 f16", "2x8x8 e4m3"]

@@ -14,7 +14,12 @@ FP8 = "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn"
         ("GemmAndBiasTunableOp_Half_TN,tn_64_8_32_ld_32_32_64", "8x64x32 f16, bias", ""),
         ("GemmStridedBatchedTunableOp_Half_TN,tn_64_8_32_B_12", "8x64x32 f16, batch of 12", ""),
         (f"{FP8}_BFloat16_TN,tn_64_8_32", "8x64x32 e4m3", ""),
-        (f"{FP8}_BFloat16_TN,tn_64_8_32_ld_32_32_64_rw_1_bias_None", "8x64x32 e4m3", "each row"),
+        (
+            f"{FP8}_BFloat16_TN,tn_64_8_32_ld_32_32_64_rw_1_bias_None",
+            "8x64x32 e4m3, row_scales",
+            "",
+        ),
+        (f"{FP8}_BFloat16_TN,tn_64_8_32_rw_1_bias_Half", "8x64x32 e4m3, row_scales+bias", ""),
         (f"{FP8}_Half_TN,tn_64_8_32_ld_32_32_64_rw_0_bias_Half", "8x64x32 e4m3, bias", "f16 out"),
     ],
 )
@@ -82,7 +87,7 @@ BY_ROWS = {"layout": " order=ORDER_ROW", "a": (64, 32), "compute": ""}
         (lt(type="R_32F", fast="_FAST_TF32"), "8x64x32 tf32", ""),
         (lt(type="R_8F_E4M3", out="R_16BF"), "8x64x32 e4m3", ""),
         (lt(out="R_32F"), "8x64x32 bf16", "f32 output"),
-        (lt(compute=" transa=OP_T aScaleMode=VEC32_UE8M0"), "8x64x32 bf16", "block scales"),
+        (lt(compute=" transa=OP_T aScaleMode=VEC32_UE8M0"), "8x64x32 bf16", "VEC32_UE8M0"),
     ],
     ids=lambda value: value[-24:],
 )
@@ -91,6 +96,41 @@ def test_cublaslt_calls(read, counted, line, problem, note):
     assert counted(workload) == {problem: 1}
     assert len(workload.notes) == bool(note)
     assert note in "".join(workload.notes)
+
+
+ROWS, GROUPS, BLOCKS = "OUTER_VEC_32F", "VEC128_32F", "BLK128x128_32F"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "order", "epilogue"),
+    [
+        (ROWS, ROWS, "COL", "row_scales+beta"),
+        (BLOCKS, GROUPS, "COL", "block_scales+beta"),
+        (GROUPS, BLOCKS, "ROW", "block_scales+beta"),
+        (GROUPS, BLOCKS, "COL", "beta"),
+        (BLOCKS, GROUPS, "ROW", "beta"),
+        (GROUPS, GROUPS, "COL", "beta"),
+        (ROWS, "SCALAR_32F", "COL", "beta"),
+    ],
+)
+def test_cublaslt_scale_modes(read, first, second, order, epilogue):
+    modes = f" transa=OP_T aScaleMode={first} bScaleMode={second}"
+    layout = f" order=ORDER_{order}"
+    workload = read(
+        lt(type="R_8F_E4M3", out="R_16BF", layout=layout, compute=modes, tail=" beta=1")
+    )
+    assert [entry.epilogue for entry in workload.entries] == [epilogue]
+    caveat = f"At line 1, the scales {first} by {second} are not part of what is listed."
+    assert workload.notes == (caveat,) * (epilogue == "beta")
+
+
+def test_a_logs_scales_replace_those_of_the_option_and_join_its_other_terms(read, counted):
+    row = f"{FP8}_BFloat16_TN,tn_64_8_32_rw_1_bias_None"
+    workload = read(row, dtype="e4m3", epilogue="block_scales,alpha")
+    assert counted(workload) == {"8x64x32 e4m3, row_scales+alpha": 1}
+    assert workload.notes == (
+        "--epilogue block_scales does not apply where the file gives its own scales.",
+    )
 
 
 def test_each_cublaslt_call_counts_once_at_every_level(read, counted):

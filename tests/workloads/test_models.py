@@ -186,17 +186,35 @@ def eight_bits(strategy, activations=True):
     return {"quant_method": "compressed-tensors", "config_groups": {"0": group}}
 
 
+def compressed(*groups):
+    """Each group is the scales of its weights, then those of its inputs."""
+    e4m3 = {"num_bits": 8, "type": "float"}
+    groups = [{"weights": e4m3 | w, "input_activations": e4m3 | i} for w, i in groups]
+    return {"quant_method": "compressed-tensors", "config_groups": dict(enumerate(groups))}
+
+
+def quark(weight, inputs):
+    e4m3 = {"dtype": "fp8_e4m3", "qscheme": "per_tensor"}
+    group = {"weight": e4m3 | weight, "input_tensors": e4m3 | inputs}
+    return {"quant_method": "quark", "global_quant_config": group, "exclude": ["lm_head"]}
+
+
+def modelopt(algorithm):
+    return {"quant_method": "modelopt", "quant_algo": algorithm}
+
+
+CHANNEL, TOKEN = {"strategy": "channel"}, {"strategy": "token"}
+BLOCK = {"strategy": "block", "block_structure": [128, 128]}
+GROUP = {"strategy": "group", "group_size": 128}
+DEEPSEEK = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
+
+
 @pytest.mark.parametrize(
     ("quantization", "types", "note"),
     [
         ({"quant_method": "fp8"}, "e4m3 e4m3 e4m3 e4m3 bf16", ""),
         (eight_bits("tensor") | {"ignore": ["lm_head"]}, "e4m3 e4m3 e4m3 e4m3 bf16", ""),
-        (eight_bits("channel"), "e4m3 e4m3 e4m3 e4m3 bf16", "each channel"),
-        (
-            {"quant_method": "fp8", "weight_block_size": [128, 128]},
-            "e4m3 e4m3 e4m3 e4m3 bf16",
-            "block of 128x128",
-        ),
+        (quark({"dtype": "fp4"}, {"dtype": "fp4"}), "bf16", "quark weights"),
         (eight_bits("tensor", activations=False), "bf16", "8-bit compressed-tensors"),
         ({"quant_method": "awq", "bits": 4}, "bf16", "qkv, out, gate_up, down: left out"),
         (
@@ -213,6 +231,79 @@ def test_quantized_weights(read, quantization, types, note):
     assert len(workload.notes) == bool(note)
     assert note in "".join(workload.notes)
     assert [entry.dtype for entry in read(config, tokens=[1], dtype="f16").entries] == ["f16"] * 5
+
+
+def operations(workload):
+    return [str(entry.problem.operation) for entry in workload.entries]
+
+
+@pytest.mark.parametrize(
+    ("quantization", "term"),
+    [
+        (DEEPSEEK, "block_scales"),
+        (compressed((BLOCK, GROUP)), "block_scales"),
+        (compressed((BLOCK | {"block_structure": "128x128"}, GROUP)), "block_scales"),
+        (modelopt("fp8_pb_wo"), "block_scales"),
+        (
+            quark(
+                {"qscheme": "per_block", "block_size": [128, 128]},
+                {"qscheme": "per_group", "group_size": 128},
+            ),
+            "block_scales",
+        ),
+        (compressed((CHANNEL, TOKEN)), "row_scales"),
+        (compressed((CHANNEL, {})), "row_scales"),
+        (compressed(({}, TOKEN)), "row_scales"),
+        ({"quant_method": "fbgemm_fp8"}, "row_scales"),
+        (modelopt("FP8_PER_CHANNEL_PER_TOKEN"), "row_scales"),
+        (compressed(({}, {})) | modelopt("FP8_PER_CHANNEL_PER_TOKEN"), "row_scales"),
+        (quark({"qscheme": "per_channel"}, {"qscheme": "per_channel"}), "row_scales"),
+        (quark({}, {}), "none"),
+        (modelopt("FP8"), "none"),
+        ({"quant_method": "fp8", "weight_block_size": None}, "none"),
+    ],
+)
+def test_the_kind_of_fp8_scales(read, quantization, term):
+    workload = read(LLAMA | {"quantization_config": quantization}, tokens=[1])
+    listed = [(entry.dtype, entry.epilogue) for entry in workload.entries]
+    assert (listed, workload.notes) == ([("e4m3", term)] * 4 + [("bf16", "none")], ())
+
+
+@pytest.mark.parametrize(
+    ("quantization", "reach"),
+    [
+        (DEEPSEEK | {"weight_block_size": [64, 64]}, "block of 64x64"),
+        ({"quant_method": "mxfp8"}, "block of 1x32"),
+        (compressed((GROUP, GROUP)), "block of 1x128"),
+        (compressed((BLOCK, GROUP | {"group_size": 64})), "block of 128x128 or block of 1x64"),
+        (compressed((BLOCK, TOKEN), (CHANNEL, TOKEN)), "block of 128x128 or row"),
+    ],
+)
+def test_other_fp8_scales_are_named(read, quantization, reach):
+    workload = read(LLAMA | {"quantization_config": quantization}, tokens=[1])
+    assert operations(workload) == ["e4m3"] * 4 + ["bf16"]
+    (note,) = workload.notes
+    assert f"a scale for each {reach}, which cannot be tuned" in note
+
+
+ROWS = {"dtype": "e4m3", "epilogue": "row_scales"}
+
+
+@pytest.mark.parametrize(
+    ("quantization", "options", "layers", "vocabulary", "note"),
+    [
+        (DEEPSEEK, {"epilogue": "bias"}, "e4m3, block_scales+bias", "bf16, bias", ""),
+        (DEEPSEEK, {"dtype": "e4m3"}, "e4m3, block_scales", "e4m3", "lm_head: not quantized"),
+        (DEEPSEEK, {"dtype": "bf16"}, "bf16", "bf16", "plain bf16"),
+        (DEEPSEEK, ROWS, "e4m3, row_scales", "e4m3, row_scales", "e4m3 with row_scales"),
+        (None, ROWS, "e4m3, row_scales", "e4m3, row_scales", ""),
+    ],
+)
+def test_options_with_fp8_scales(read, quantization, options, layers, vocabulary, note):
+    workload = read(LLAMA | {"quantization_config": quantization}, tokens=[1], **options)
+    assert operations(workload) == [layers] * 4 + [vocabulary]
+    assert len(workload.notes) == bool(note)
+    assert note in "".join(workload.notes)
 
 
 def test_a_float32_model_is_listed_as_tf32_and_says_so(read):

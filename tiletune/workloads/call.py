@@ -16,6 +16,8 @@ class Call(NamedTuple):
     a_major: str | None = None
     b_major: str | None = None
     epilogue: str | None = None
+    # A scale term that the file states apart from the epilogue, and that joins it.
+    scales: str | None = None
     # How the real call differs from what would be tuned.
     caveats: tuple[str, ...] = ()
 

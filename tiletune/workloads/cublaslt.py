@@ -18,6 +18,12 @@ _BETA = re.compile(r" beta=(\S+)")
 _ZERO = re.compile(r"[-(]*0(\.0*)?(,0\))?")
 _TYPES = {"R_16BF": "bf16", "R_16F": "f16", "R_8F_E4M3": "e4m3", "R_32F": "f32", "R_64F": "f64"}
 _TYPES |= {"R_8F_E5M2": "e5m2", "R_4F_E2M1": "e2m1", "R_8I": "int8", "R_32I": "int32"}
+# By the scale modes of our A and our B.
+_SCALES = {
+    ("OUTER_VEC_32F", "OUTER_VEC_32F"): "row_scales",
+    ("VEC128_32F", "BLK128x128_32F"): "block_scales",
+}
+_ONE_SCALE = "SCALAR_32F"
 _DAMAGED = "the call is damaged or cut short"
 
 
@@ -75,7 +81,7 @@ def _add(tally: Tally, line: int, call: Call | str, count: int) -> None:
 
 @lru_cache(maxsize=2**14)
 def _without_epilogue(call: Call) -> Call:
-    return call._replace(epilogue=None, caveats=())
+    return call._replace(epilogue=None, scales=None, caveats=())
 
 
 def _read_call(record: str) -> Call | str:
@@ -109,8 +115,11 @@ def _call(fields: dict[str, dict[str, str]], reads_c: bool) -> Call:
     fused = set(compute.get("epilogue", "").split("_")) - {"", "EPILOGUE", "DEFAULT"}
     if others := "_".join(sorted(fused - {"BIAS"})):
         caveats += (f"the epilogue's {others:.30} is not part of what is listed",)
-    if any(compute.get(f"{x}ScaleMode", "SCALAR_32F") != "SCALAR_32F" for x in "ab"):
-        caveats += ("FP8 with row or block scales is listed with one scale for each tensor",)
+    first, second = (compute.get(f"{x}ScaleMode", _ONE_SCALE) for x in "ab")
+    modes = (first, second) if d.row_major else (second, first)
+    scales = _SCALES.get(modes) if dtype == "e4m3" else None
+    if not scales and set(modes) != {_ONE_SCALE}:
+        caveats += (f"the scales {first:.30} by {second:.30} are not part of what is listed",)
     terms = ["beta"] * reads_c + ["bias"] * ("BIAS" in fused)
     return matmul(
         d.rows,
@@ -119,7 +128,9 @@ def _call(fields: dict[str, dict[str, str]], reads_c: bool) -> Call:
         a_k_major=a.row_major,
         b_k_major=not b.row_major,
         column_major_output=not d.row_major,
-    )._replace(batch=d.batch, dtype=dtype, epilogue="+".join(terms) or None, caveats=caveats)
+    )._replace(
+        batch=d.batch, dtype=dtype, epilogue="+".join(terms) or None, scales=scales, caveats=caveats
+    )
 
 
 def _matrix(fields: dict[str, str], operation: str) -> _Matrix:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tiletune.model.errors import InputError
-from tiletune.model.operation import OUTPUT_DTYPES
+from tiletune.model.operation import OUTPUT_DTYPES, SCALE_TERMS
 from tiletune.model.problem import Problem, Variant
 from tiletune.workloads.call import Call, LeftOutError
 from tiletune.workloads.workload import Entry, Workload
@@ -109,12 +109,23 @@ class Tally:
         variant: dict[str, Any] = self.defaults | {
             name: value for name, value in stated.items() if value is not None
         }
+        if call.epilogue is None and variant["dtype"] != "e4m3":
+            variant["epilogue"] = self._with_scales(variant["epilogue"], None)
+        elif call.scales:
+            variant["epilogue"] = self._with_scales(variant["epilogue"], call.scales)
         problem = self._problems[call] = Problem.parse(call[:3], **variant)
         for name in self.given:
-            if problem.variant.get(name) != self.defaults[name]:
+            if stated[name] is not None and problem.variant.get(name) != self.defaults[name]:
                 option = f"--{name.replace('_', '-')} {self.defaults[name]}"
                 self.note(f"{option} does not apply where the file gives its own {name}.")
         return problem
+
+    def _with_scales(self, epilogue: str, scales: str | None) -> list[str]:
+        terms = epilogue.split("+")
+        for replaced in (set(terms) - {scales}) & SCALE_TERMS.keys():
+            given = "its own scales" if scales else "a type other than e4m3"
+            self.note(f"--epilogue {replaced} does not apply where the file gives {given}.")
+        return [*(term for term in terms if term not in SCALE_TERMS), scales or "none"]
 
     def _tunable(self, dtype: str) -> str:
         if dtype == "f32":

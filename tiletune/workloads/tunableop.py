@@ -44,8 +44,6 @@ def _call(operator: str, types: str, parameters: str) -> Call:
     caveats = output_caveats(dtype, output) if len(names) > 1 else ()
     if "fnuz" in types:
         caveats += ("AMD's e4m3fnuz is listed as e4m3",)
-    if found["rowwise"] == "1":
-        caveats += ("FP8 with a scale for each row is listed with one scale for each tensor",)
     has_bias = operator == "gemmandbias" or found["bias"] not in (None, "none")
     return matmul(
         *map(int, found.group("m", "n", "k")),
@@ -56,5 +54,6 @@ def _call(operator: str, types: str, parameters: str) -> Call:
         batch=int(found["batch"] or 1),
         dtype=dtype,
         epilogue="bias" if has_bias else None,
+        scales="row_scales" if found["rowwise"] == "1" and dtype == "e4m3" else None,
         caveats=caveats,
     )

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from tiletune.model.operation import OUTPUT_DTYPES
+from tiletune.model.operation import OUTPUT_DTYPES, SCALE_TERMS
 from tiletune.workloads.call import Call
 from tiletune.workloads.cells import known_type
 from tiletune.workloads.models.projections import Projection, Transformer
-from tiletune.workloads.models.quantization import read_quantization
+from tiletune.workloads.models.quantization import Quantization, read_quantization
 from tiletune.workloads.models.settings import Settings
 from tiletune.workloads.tally import Tally
 
@@ -28,6 +28,12 @@ _OTHER_LAYERS = {
 }
 
 
+class _Typed(NamedTuple):
+    projection: Projection
+    dtype: str | None = None
+    scales: str | None = None
+
+
 def read_model(
     config: dict[str, Any], tokens: Sequence[int], gpus: int, unfused: bool, tally: Tally
 ) -> None:
@@ -35,39 +41,27 @@ def read_model(
     projections = Transformer(settings, gpus, unfused, tally.note).projections()
     typed = _with_types(projections, settings, tally)
     for count in tokens:
-        for projection, dtype in typed:
-            call = Call(count, projection.outputs, projection.inputs, dtype=dtype)
+        for projection, dtype, scales in typed:
+            call = Call(count, projection.outputs, projection.inputs, dtype=dtype, scales=scales)
             tally.add(0, call, projection.layers, (projection.name,))
     _name_other_layers(settings, tally)
 
 
-def _with_types(
-    projections: list[Projection], settings: Settings, tally: Tally
-) -> list[tuple[Projection, str | None]]:
+def _with_types(projections: list[Projection], settings: Settings, tally: Tally) -> list[_Typed]:
     """A config tells how the weights are stored, and --dtype how they are run: it wins."""
     quantization = read_quantization(settings)
     if "dtype" in tally.given:
-        if quantization:
-            tally.note(
-                f"The model has {quantization.name} weights. All its projections are listed as "
-                f"plain {tally.defaults['dtype']}, as --dtype asks."
-            )
-        return [(projection, None) for projection in projections]
+        return _as_asked(projections, quantization, tally)
     dtype = _stored_type(settings, tally)
     if not quantization:
-        return [(projection, dtype) for projection in projections]
+        return [_Typed(projection, dtype) for projection in projections]
     if spared := quantization.exceptions:
         tally.note(
             f"{len(spared):,} of the model's modules, such as {spared[0]:.80}, are not quantized, "
             "but are treated like the rest."
         )
     if quantization.is_fp8:
-        if quantization.scales:
-            tally.note(
-                f"The model's FP8 has a scale for each {quantization.scales}. It is listed as e4m3 "
-                "with one scale for each tensor, which is the only kind that can be tuned."
-            )
-        return [(p, "e4m3" if p.part in quantization.parts else dtype) for p in projections]
+        return _as_fp8(projections, quantization, dtype, tally)
     names = [p.name for p in projections if p.part in quantization.parts]
     if names:
         tally.note(
@@ -76,7 +70,44 @@ def _with_types(
         )
     else:
         tally.note(f"The layers with {quantization.name} weights are left out.")
-    return [(p, dtype) for p in projections if p.part not in quantization.parts]
+    return [_Typed(p, dtype) for p in projections if p.part not in quantization.parts]
+
+
+def _as_asked(
+    projections: list[Projection], quantization: Quantization | None, tally: Tally
+) -> list[_Typed]:
+    dtype = tally.defaults["dtype"]
+    scales = next((term for term in SCALE_TERMS if term in tally.defaults["epilogue"]), None)
+    if quantization and quantization.is_fp8 and dtype == "e4m3" and not scales:
+        if plain := [p.name for p in projections if p.part not in quantization.parts]:
+            tally.note(
+                f"{', '.join(plain)}: not quantized, but listed as plain e4m3, as --dtype asks."
+            )
+        return _as_fp8(projections, quantization, dtype, tally)
+    if quantization:
+        listed = f"{dtype} with {scales}" if scales else f"plain {dtype}"
+        tally.note(
+            f"The model has {quantization.name} weights. All its projections are listed as "
+            f"{listed}, as {'the options ask' if scales else '--dtype asks'}."
+        )
+    return [_Typed(projection) for projection in projections]
+
+
+def _as_fp8(
+    projections: list[Projection], quantization: Quantization, others: str | None, tally: Tally
+) -> list[_Typed]:
+    if quantization.foreign_scales:
+        tally.note(
+            f"The model's FP8 has a scale for each {quantization.foreign_scales}, which cannot be "
+            "tuned. It is listed with one scale for each tensor: --dtype e4m3 --epilogue "
+            "block_scales gives blocks of 128x128."
+        )
+    return [
+        _Typed(p, "e4m3", quantization.scales)
+        if p.part in quantization.parts
+        else _Typed(p, others)
+        for p in projections
+    ]
 
 
 def _stored_type(settings: Settings, tally: Tally) -> str | None:

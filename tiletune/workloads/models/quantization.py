@@ -3,12 +3,14 @@
 import re
 from typing import Any, NamedTuple
 
+from tiletune.model.operation import SCALE_BLOCK
 from tiletune.workloads.models.settings import Settings
 
 _EXCLUSIONS = (
     "modules_to_not_convert",
     "ignore",
     "ignored_layers",
+    "exclude",
     "exclude_modules",
     "llm_int8_skip_modules",
 )
@@ -18,14 +20,29 @@ _WHOLE_PARTS = {
 }
 _PROJECTION = re.compile(r"proj|attn|mlp(?!\.gate\b)|layers\.\d+[.*]*$")
 
+_E4M3 = {"num_bits": 8, "type": "float"}
+_WEIGHT_BLOCK = f"block of {SCALE_BLOCK}x{SCALE_BLOCK}"
+_INPUT_BLOCK = f"block of 1x{SCALE_BLOCK}"
+# Kinds of FP8 whose name tells what a weight's scale is for. Engines quantize the inputs of all,
+# even of ModelOpt's "weight only".
+_METHODS = {
+    "fbgemm_fp8": "row",
+    "fp8_per_channel_per_token": "row",
+    "fp8_block_scales": _WEIGHT_BLOCK,
+    "fp8_pb_wo": _WEIGHT_BLOCK,
+    "mxfp8": "block of 1x32",
+}
+
 
 class Quantization(NamedTuple):
     # As in "4-bit awq".
     name: str
     # Both weights and activations are e4m3.
     is_fp8: bool
-    # How the scales differ from one for each tensor, if they do.
-    scales: str
+    # The epilogue's term for its scales. None if they are for whole tensors, or foreign.
+    scales: str | None
+    # What each scale is for, if no term is that.
+    foreign_scales: str
     # The parts of the model that it applies to.
     parts: tuple[str, ...]
     # Single modules that it spares.
@@ -38,11 +55,9 @@ def read_quantization(settings: Settings) -> Quantization | None:
     if not isinstance(config, dict):
         return None
     method = str(config.get("quant_algo") or config.get("quant_method") or "quantized").lower()
-    groups = [_table(group) for group in _table(config.get("config_groups")).values()]
-    weights = [_table(group.get("weights")) for group in groups]
-    inputs = [_table(group.get("input_activations")) for group in groups]
-    if groups:
-        is_fp8 = all((t.get("num_bits"), t.get("type")) == (8, "float") for t in weights + inputs)
+    weights, inputs = _tensors(config)
+    if weights and method not in _METHODS:
+        is_fp8 = all(_E4M3.items() <= tensor.items() for tensor in weights + inputs)
     else:
         is_fp8 = "fp8" in method and "w4" not in method and config.get("fmt", "e4m3") == "e4m3"
     bits = config.get("bits") or config.get("w_bit") or (weights and weights[0].get("num_bits"))
@@ -52,10 +67,12 @@ def read_quantization(settings: Settings) -> Quantization | None:
         bits = 8
     spared = [str(name) for key in _EXCLUSIONS for name in _list(config.get(key))]
     parts = [part for part, whole in _WHOLE_PARTS.items() if not any(map(whole.fullmatch, spared))]
+    scales, foreign_scales = _scales(config, method, weights, inputs)
     return Quantization(
         name=f"{bits!s:.4}-bit {method:.40}" if bits else f"{method:.40}",
         is_fp8=is_fp8,
-        scales=_scales(config, method, weights + inputs),
+        scales=scales,
+        foreign_scales=foreign_scales,
         parts=(*parts, *["vocabulary"] * (config.get("lm_head") is True)),
         exceptions=tuple(
             name
@@ -66,13 +83,62 @@ def read_quantization(settings: Settings) -> Quantization | None:
     )
 
 
-def _scales(config: dict[str, Any], method: str, tensors: list[dict[str, Any]]) -> str:
-    if block := _list(config.get("weight_block_size")):
-        return f"block of {'x'.join(map(str, block)):.20}"
-    strategies = {str(tensor.get("strategy") or "tensor") for tensor in tensors} - {"tensor"}
-    if strategies:
-        return f"{' and '.join(sorted(strategies)):.40}"
-    return {"fbgemm_fp8": "row", "mxfp8": "block of 32"}.get(method, "")
+def _tensors(config: dict[str, Any]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """How each group of layers has its weights, and its inputs, in compressed-tensors' words."""
+    if quark := config.get("global_quant_config"):
+        groups = [quark, *_table(config.get("layer_quant_config")).values()]
+        return (
+            [_from_quark(_table(group).get("weight")) for group in groups],
+            [_from_quark(_table(group).get("input_tensors")) for group in groups],
+        )
+    groups = [_table(group) for group in _table(config.get("config_groups")).values()]
+    return (
+        [_table(group.get("weights")) for group in groups],
+        [_table(group.get("input_activations")) for group in groups],
+    )
+
+
+def _from_quark(value: object) -> dict[str, Any]:
+    tensor = _table(value)
+    return {
+        **(_E4M3 if tensor.get("dtype") == "fp8_e4m3" else {}),
+        "strategy": str(tensor.get("qscheme") or "").removeprefix("per_"),
+        "group_size": tensor.get("group_size"),
+        "block_structure": tensor.get("block_size"),
+    }
+
+
+def _scales(
+    config: dict[str, Any], method: str, weights: list[dict[str, Any]], inputs: list[dict[str, Any]]
+) -> tuple[str | None, str]:
+    """The epilogue's term, or else what each scale is for."""
+    if block := config.get("weight_block_size"):
+        weights = [{"strategy": "block", "block_structure": block}]
+    of_weights, of_inputs = set(map(_reach, weights)), set(map(_reach, inputs))
+    if of_weights <= {"tensor"} and method in _METHODS:
+        of_weights = {_METHODS[method]}
+    reaches = of_weights | of_inputs
+    if reaches <= {"tensor"}:
+        return None, ""
+    # A coarser scale is a finer one, repeated.
+    if reaches <= {"tensor", "row"}:
+        return "row_scales", ""
+    if of_weights == {_WEIGHT_BLOCK} and of_inputs <= {"tensor", "row", _INPUT_BLOCK}:
+        return "block_scales", ""
+    return None, f"{' or '.join(sorted(reaches - {'tensor'})):.100}"
+
+
+def _reach(tensor: dict[str, Any]) -> str:
+    """The elements that share a scale."""
+    size = tensor.get("group_size")
+    strategy = str(tensor.get("strategy") or ("group" if size else "tensor"))
+    if strategy in ("channel", "token"):
+        return "row"
+    if strategy == "block":
+        # Older checkpoints have "128x128" in place of a list.
+        block = tensor.get("block_structure")
+        return f"block of {'x'.join(map(str, _list(block))) or block!s:.20}"
+    return f"block of 1x{size!s:.20}" if "group" in strategy else strategy
 
 
 def _table(value: object) -> dict[str, Any]:
