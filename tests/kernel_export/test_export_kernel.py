@@ -27,6 +27,16 @@ CASES = {
         {"tile_n": 32, "tile_k": 128},
         {"dtype": "e4m3", "epilogue": "alpha,beta,bias"},
     ),
+    "rows": (
+        "40x198x1040",
+        SMALL | {"tile_k": 128, "split_k": 3, "schedule": "clustered"},
+        {"dtype": "e4m3", "epilogue": "row_scales,bias", "batch": 2},
+    ),
+    "blocks": (
+        "130x200x272",
+        {"tile_n": 48, "tile_k": 64, "swizzle": "64B"},
+        {"dtype": "e4m3", "epilogue": "block_scales", "batch": 2},
+    ),
     "tf32": ("130x100x68", {"tile_n": 48, "tile_k": 32}, {"dtype": "tf32"}),
     "ampere": ("127x255x62", {"tile_m": 64, "copy_bits": 32}, {"family": "sm80"}),
 }
@@ -83,6 +93,22 @@ def test_the_launcher_refuses_what_its_kernel_cannot_do(library, pointer, sizes)
     assert launch(address, address, address, *sizes, address, None) == INVALID_VALUE
 
 
+@pytest.mark.parametrize(
+    ("name", "pointers"),
+    [("rows", (256, 260, 256)), ("rows", (258, 256, 256)), ("blocks", (256, 258))],
+)
+def test_the_launcher_refuses_misaligned_scales(library, name, pointers):
+    launch = ctypes.CDLL(str(library))[f"tiletune_{name}"]
+    addresses = map(ctypes.c_void_p, (256, 256, 256, *pointers))
+    assert launch(*addresses, 40, 200, 1040, 1, None, None) == INVALID_VALUE
+
+
+def test_the_source_gives_the_layout_of_its_scales(library):
+    rows, blocks = ((library.parent / f"{name}.cu").read_text() for name in ("rows", "blocks"))
+    assert "b_scale[batch][N]" in rows and "4 bytes, and b_scale on 8." in rows
+    assert "a_scale[batch][ceil(K/128)][M]" in blocks and "4 bytes, and b_scale on 4." in blocks
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", CASES)
 def test_an_exported_kernel_verifies(library, bench, name):
@@ -98,6 +124,8 @@ def test_cute_and_cutlass_take_the_types(tmp_path):
         "split": (128, 48 * 64 * 4, "Mainloop::DispatchPolicy::Stages == 4"),
         "transposed": (128, 64 * 64 * 4, "std::is_same_v<ElementC, half_t>"),
         "fp8": (256, 32 * 128 * 4, "Gemm::GemmKernel::MaxThreadsPerBlock == 384"),
+        "rows": (128, 48 * 128 * 4, "std::is_same_v<Epilogue::FusionCallbacks, Fusion>"),
+        "blocks": (256, 48 * 64 * 4, "Mainloop::ScaleMsPerTile == 128 && !Mainloop::NMajorSFB"),
         "tf32": (256, 48 * 32 * 4, "size<1>(CutlassTile{}) == 64"),
         "ampere": (128, 128 * 64 * 3, "size(GmemCopy{}) == 128"),
     }
@@ -119,6 +147,10 @@ def test_cute_and_cutlass_take_the_types(tmp_path):
     assert all(lost in notes for lost in ("tile_m=16", "split_k=3", "prefetch=4"))
     assert "split_k=3" in (tmp_path / "split.hpp").read_text()
     assert "tile_m" not in "".join(exported["fp8"].notes)
+    assert "schedule=clustered" in "".join(exported["rows"].notes)
+    notes = "\n".join(exported["blocks"].notes)
+    assert all(f"{k}: CUTLASS's block scales need 128" in notes for k in ("tile_n=48", "tile_k=64"))
+    assert "stages=4" in notes
 
 
 def test_a_size_gives_its_winner_and_a_prediction_says_so(tuned, db, tmp_path, cli):

@@ -7,7 +7,7 @@ from tiletune.kernels import FAMILIES
 from tiletune.kernels.sm90.plan import Plan
 from tiletune.layout.notation import format_cpp, parse_layout
 from tiletune.model.config import Config
-from tiletune.model.operation import Operation
+from tiletune.model.operation import SCALE_BLOCK, Operation
 
 _ELEMENTS = {
     "bf16": "cutlass::bfloat16_t",
@@ -54,13 +54,21 @@ def _sm90(config: Config, operation: Operation) -> tuple[dict[str, object], dict
     rows = max(plan.tile[0], WGMMA_M)
     # CUTLASS's epilogue does not compile for other widths.
     columns = round_up(plan.tile[1], _COLUMNS_PER_OUT_BYTE * plan.out_bytes)
+    depth, needs = plan.tile[2], "epilogue needs"
+    if operation.scales == "block":
+        # Rounded down, because the partial sums of a wider tile would spill.
+        columns = max(plan.tile[1] // SCALE_BLOCK, 1) * SCALE_BLOCK
+        depth, needs = SCALE_BLOCK, "block scales need"
     # CUTLASS has two consumer warpgroups: side by side along M, or taking turns.
     is_cooperative = plan.teams == 1 and rows % (2 * WGMMA_M) == 0
     warpgroups = (2, 1) if is_cooperative else (1, 1)
     group = max(size for size in _RASTER_GROUPS if size <= int(knobs["cta_group"]))
     reasons = {
         "tile_m": rows != plan.tile[0] and f"a tile has at least {WGMMA_M} rows",
-        "tile_n": columns != plan.tile[1] and f"CUTLASS's epilogue needs {columns}",
+        "tile_n": columns != plan.tile[1] and f"CUTLASS's {needs} {columns}",
+        "tile_k": depth != plan.tile[2] and f"CUTLASS's {needs} {depth}",
+        "stages": operation.scales == "block"
+        and "with block scales, CUTLASS's builder takes as many as fit",
         "atom_layout": warpgroups != plan.warpgroups
         and f"CUTLASS's builder takes {warpgroups[0]}x1x1",
         "swizzle": plan.swizzle_bytes != max(_SMEM_ATOMS)
@@ -68,9 +76,7 @@ def _sm90(config: Config, operation: Operation) -> tuple[dict[str, object], dict
         "cluster": any(ctas & (ctas - 1) for ctas in plan.cluster)
         and "CUTLASS takes powers of two",
         "cta_group": group != knobs["cta_group"] and f"CUTLASS's nearest is {group}",
-        "schedule": plan.teams == 1
-        and not is_cooperative
-        and "for this tile M, CUTLASS's persistent kernel is ping-pong",
+        "schedule": _lost_schedule(plan, is_cooperative),
         "split_k": plan.splits > 1 and "this kernel does not split K",
         "prefetch": knobs["prefetch"] != 0 and "CUTLASS does not prefetch into L2",
         "l2_policy": knobs["l2_policy"] != "normal" and "CUTLASS gives no hint",
@@ -81,9 +87,18 @@ def _sm90(config: Config, operation: Operation) -> tuple[dict[str, object], dict
         "plan": plan,
         "rows": rows,
         "columns": columns,
+        "depth": depth,
         "cluster": [1 << ctas.bit_length() - 1 for ctas in plan.cluster],
         "smem_atom": _SMEM_ATOMS[plan.swizzle_bytes],
         "is_cooperative": is_cooperative,
         "group": group,
     }
     return values, {knob: reason for knob, reason in reasons.items() if reason}
+
+
+def _lost_schedule(plan: Plan, is_cooperative: bool) -> str | None:
+    if plan.is_clustered:
+        return "CUTLASS's kernel is persistent, and adds no splits within a cluster"
+    if plan.teams == 1 and not is_cooperative:
+        return "for this tile M, CUTLASS's persistent kernel is ping-pong"
+    return None
