@@ -24,3 +24,33 @@ def test_spellings_of_an_epilogue(terms):
     problem = Problem.parse("1x2x8", dtype="e4m3", b_major="N", epilogue=terms, batch=3)
     assert problem.operation == Operation("e4m3", "bf16", "k", "n", "alpha+bias")
     assert str(problem) == "1x2x8 e4m3, B N-major, alpha+bias, batch of 3"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "terms", "epilogue", "scales", "shapes"),
+    [
+        ("bf16", "bias", "bias", None, ()),
+        ("e4m3", "bias", "bias", "tensor", ((1, 1), (1, 1))),
+        ("e4m3", "bias,Row_Scales", "row_scales+bias", "row", ((1, 5), (1, 129))),
+        ("fp8", ["alpha", "block_scales"], "block_scales+alpha", "block", ((3, 5), (2, 3))),
+    ],
+)
+def test_kinds_of_scale(dtype, terms, epilogue, scales, shapes):
+    problem = Problem.parse("5x129x384", dtype=dtype, epilogue=terms, batch=2)
+    assert (problem.operation.epilogue, problem.operation.scales) == (epilogue, scales)
+    assert problem.scale_shapes == shapes
+    assert Problem.parse(problem.shape, **problem.variant) == problem
+
+
+@pytest.mark.parametrize(
+    ("dtype", "terms", "cause"),
+    [
+        (None, "row_scales", "row_scales are for FP8, not for bf16: add --dtype e4m3"),
+        ("tf32", "bias,block_scales", "block_scales are for FP8, not for tf32"),
+        ("e4m3", "row_scales,block_scales", "one kind of scale"),
+        ("e4m3", "row_scale", "row_scales"),
+    ],
+)
+def test_scales_that_cannot_be(dtype, terms, cause):
+    with pytest.raises(InputError, match=cause):
+        Problem.parse("1x8x16", dtype=dtype, epilogue=terms)

@@ -29,8 +29,9 @@ BMajorOption = Annotated[
 EpilogueOption = Annotated[
     str | None,
     typer.Option(
-        metavar="alpha,beta,bias",
-        help="The terms in use of D = alpha AB + beta C + bias.",
+        metavar="TERMS",
+        help="Those in use of D = alpha AB + beta C + bias, as in alpha,bias. "
+        "For e4m3, also row_scales or block_scales.",
         show_default="none",
     ),
 ]

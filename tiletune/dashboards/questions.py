@@ -58,7 +58,10 @@ class OfKind(Question):
     batch: Count | None = Field(None, description="GEMMs in one call.")
     a_major: Text | None = Field(None, description="A's contiguous axis: k or m.")
     b_major: Text | None = Field(None, description="B's contiguous axis: k or n.")
-    epilogue: Text | None = Field(None, description="Any of alpha, beta and bias, with commas.")
+    epilogue: Text | None = Field(
+        None,
+        description="With commas: alpha, beta, bias and, for e4m3, row_scales or block_scales.",
+    )
 
     @property
     def variant(self) -> Variant:
