@@ -61,6 +61,10 @@ class Decoder(nn.Module):
 
     def inputs(self, sequences: int, length: int, context: int = 0) -> tuple:
         """With a context, for a decode step."""
+        with self.embedding.weight.device:
+            return self._inputs(sequences, length, context)
+
+    def _inputs(self, sequences: int, length: int, context: int) -> tuple:
         block = self.blocks[0]
         rates = 10_000 ** -torch.linspace(0, 1, block.width // 2, dtype=torch.float32)
         angles = torch.arange(context, context + length)[:, None] * rates

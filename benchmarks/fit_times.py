@@ -4,13 +4,14 @@ Usage: python -m benchmarks.fit_times FOLDER_OF_RECORDS
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from scipy.optimize import least_squares
 
 from benchmarks.records import read_records
+from tiletune.kernels import FAMILIES
 from tiletune.kernels.sm90.fitted_time import Constants, Terms, fitted_us, terms_of
 from tiletune.search.recorded_space import RecordedSpace
 
@@ -51,6 +52,15 @@ class Samples:
 
         found = least_squares(residuals, guess, loss="soft_l1", f_scale=_OUTLIER, max_nfev=30)
         return Constants(*np.exp(found.x).tolist())
+
+
+def each_left_out(records: Sequence[RecordedSpace]) -> Iterator[RecordedSpace]:
+    """While a record is the current one, sm90 predicts from a fit that has not seen it."""
+    samples = Samples(records) if records[0].space.family.name == "sm90" else None
+    for position, record in enumerate(records):
+        if samples:
+            FAMILIES["sm90"].constants = samples.fit(without=position)
+        yield record
 
 
 if __name__ == "__main__":

@@ -27,7 +27,8 @@ WHOLE = {"fullgraph": True, "dynamic": True}
 
 
 def pair(config: dict, layers: int) -> tuple[Decoder, Decoder]:
-    plain = Decoder(config, layers).requires_grad_(False)
+    with torch.device("cuda"):
+        plain = Decoder(config, layers).requires_grad_(False)
     patched = copy.deepcopy(plain, {id(weight): weight for weight in plain.parameters()})
     assert all(each.spans for each in tiletune.patch(patched)), "the bundle lacks a layer"
     return plain, patched
@@ -41,7 +42,7 @@ def compare(config: dict) -> None:
     plain, patched = pair(config, layers=2)
     precise, compiled = copy.deepcopy(plain).float(), torch.compile(patched, **WHOLE)
     print("Relative error against float32: unpatched, patched, patched and compiled")
-    for shape in ((1, 16), (2, 8), (3, 100), (2, 1024)):
+    for shape in ((2, 8), (3, 43), (3, 100), (2, 1024)):
         inputs = plain.inputs(*shape)
         exact = precise(*inputs)
         print(f"  {shape!s:10}", *(error(m(*inputs), exact) for m in (plain, patched, compiled)))
@@ -92,7 +93,6 @@ def main(config_path: str, bundle: str) -> None:
     tiletune.use_kernels(bundle)
     torch.manual_seed(0)
     torch.set_default_dtype(torch.bfloat16)
-    torch.set_default_device("cuda")
     with torch.no_grad():
         compare(config)
         time_steps(config)

@@ -16,6 +16,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import tiletune
+from benchmarks.fit_times import each_left_out
 from benchmarks.records import SUFFIX, known_of_others, read_records
 from tiletune.answers.prediction import predict
 from tiletune.evaluator.workers.local_ray import local_ray
@@ -63,7 +64,7 @@ class Sweep:
 
     def unrecorded_predictions(self) -> list[tuple[str, Config]]:
         records, missing = read_records(self.folder), []
-        for record in records:
+        for record in each_left_out(records):
             config = next(predict(record.problem, record.arch, known_of_others(record, records)))
             if config.family == self.family and record.time_us(config) is None:
                 missing.append((record.problem.shape, config))

@@ -12,10 +12,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.fit_times import Samples
+from benchmarks.fit_times import each_left_out
 from benchmarks.records import SUFFIX, known_of_others, read_records
 from tiletune.answers.prediction import Known, predict
-from tiletune.kernels import FAMILIES
 from tiletune.search.hints import hints_for
 from tiletune.search.recorded_space import RecordedSpace
 from tiletune.search.replay import search
@@ -66,10 +65,7 @@ def main() -> None:
         parser.error(f"{options.folder} has no *{SUFFIX}")
 
     rows = []
-    samples = Samples(records) if records[0].space.family.name == "sm90" else None
-    for position, record in enumerate(records):
-        if samples:
-            FAMILIES["sm90"].constants = samples.fit(without=position)
+    for record in each_left_out(records):
         row = judge(record, known_of_others(record, records), options.seeds, options.in_flight)
         if not rows:
             print(f"{'size':20} configs", *(f"{name:>11}" for name in row))

@@ -29,7 +29,7 @@ CASES = {
     ),
     "rows": (
         "40x198x1040",
-        SMALL | {"tile_k": 128, "split_k": 3, "schedule": "clustered"},
+        SMALL | {"tile_k": 128, "split_k": 3},
         {"dtype": "e4m3", "epilogue": "row_scales,bias", "batch": 2},
     ),
     "blocks": (
@@ -95,7 +95,7 @@ def test_the_launcher_refuses_what_its_kernel_cannot_do(library, pointer, sizes)
 
 @pytest.mark.parametrize(
     ("name", "pointers"),
-    [("rows", (256, 260, 256)), ("rows", (258, 256, 256)), ("blocks", (256, 258))],
+    [("rows", (258, 256, 256)), ("blocks", (256, 258))],
 )
 def test_the_launcher_refuses_misaligned_scales(library, name, pointers):
     launch = ctypes.CDLL(str(library))[f"tiletune_{name}"]
@@ -105,8 +105,8 @@ def test_the_launcher_refuses_misaligned_scales(library, name, pointers):
 
 def test_the_source_gives_the_layout_of_its_scales(library):
     rows, blocks = ((library.parent / f"{name}.cu").read_text() for name in ("rows", "blocks"))
-    assert "b_scale[batch][N]" in rows and "4 bytes, and b_scale on 8." in rows
-    assert "a_scale[batch][ceil(K/128)][M]" in blocks and "4 bytes, and b_scale on 4." in blocks
+    assert "b_scale[batch][N]" in rows
+    assert "a_scale[batch][ceil(K/128)][M]" in blocks
 
 
 @pytest.mark.gpu
@@ -147,7 +147,6 @@ def test_cute_and_cutlass_take_the_types(tmp_path):
     assert all(lost in notes for lost in ("tile_m=16", "split_k=3", "prefetch=4"))
     assert "split_k=3" in (tmp_path / "split.hpp").read_text()
     assert "tile_m" not in "".join(exported["fp8"].notes)
-    assert "schedule=clustered" in "".join(exported["rows"].notes)
     notes = "\n".join(exported["blocks"].notes)
     assert all(f"{k}: CUTLASS's block scales need 128" in notes for k in ("tile_n=48", "tile_k=64"))
     assert "stages=4" in notes

@@ -46,13 +46,8 @@ VARIANTS = {
     "ping-pong over an odd count": ("2944x2944x200", "bf16", PINGPONG, {}),
     "split-K over many rounds": ("2000x2000x520", "bf16", PINGPONG | {"split_k": 3}, {"batch": 2}),
     "more splits than shares": ("500x500x4096", "f16", SHORT | {"split_k": 32}, {}),
-}
-CLUSTERED = {"schedule": "clustered", "split_k": 3}
-VARIANTS |= {
-    "clustered splits": ("300x201x1000", "bf16", SQUARE | CLUSTERED, {"epilogue": "beta,bias"}),
-    "clustered, short": ("37x100x520", "f16", SHORT | CLUSTERED | {"split_k": 8}, {"batch": 2}),
-    "clustered, multicast": ("1400x1300x520", "bf16", CLUSTERED | {"cluster": "2x1"}, {}),
-    "sums outgrow the stages": ("300x520x520", "bf16", CLUSTERED | {"stages": 2}, {}),
+    "a bias, added by one split": ("130x201x1000", "f16", {"split_k": 3}, {"epilogue": "bias"}),
+    "tf32 with a bias": ("300x201x100", "tf32", {"tile_k": 32}, {"epilogue": "alpha,bias"}),
 }
 SCALED = {
     "ragged": ("333x777x1040", {"tile_n": 144}, "", 1),
@@ -60,7 +55,7 @@ SCALED = {
     "two atoms": ("2500x2600x400", {"tile_m": 256, "tile_n": 128, "cluster": "1x2"}, "", 1),
     "side by side": ("130x500x272", {"tile_m": 64, "tile_n": 192, "atom_layout": "1x2x1"}, "", 1),
     "shallow stages": ("70x300x400", PINGPONG | {"tile_k": 64, "swizzle": "64B"}, ",beta", 3),
-    "clustered": ("130x258x1536", SQUARE | CLUSTERED, ",alpha,bias", 2),
+    "split": ("130x258x1536", SQUARE | {"split_k": 3}, ",alpha,bias", 2),
 }
 VARIANTS |= {
     f"{kind}, {name}": (

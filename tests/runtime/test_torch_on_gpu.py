@@ -16,7 +16,7 @@ SHORT = {"tile_m": 16, "tile_n": 64, "atom_layout": "1x1x1"}
 KERNELS = {
     "plain": SHORT,
     "workspace": SHORT | {"split_k": 4},
-    "clustered": SHORT | {"split_k": 4, "schedule": "clustered"},
+    "clusters": {"tile_n": 128, "cluster": "1x2", "split_k": 8},
 }
 RANGE = [f"{m}x{N}x{K}" for m in (1, 16, 32)]
 

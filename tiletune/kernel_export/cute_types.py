@@ -76,7 +76,9 @@ def _sm90(config: Config, operation: Operation) -> tuple[dict[str, object], dict
         "cluster": any(ctas & (ctas - 1) for ctas in plan.cluster)
         and "CUTLASS takes powers of two",
         "cta_group": group != knobs["cta_group"] and f"CUTLASS's nearest is {group}",
-        "schedule": _lost_schedule(plan, is_cooperative),
+        "schedule": plan.teams == 1
+        and not is_cooperative
+        and "for this tile M, CUTLASS's persistent kernel is ping-pong",
         "split_k": plan.splits > 1 and "this kernel does not split K",
         "prefetch": knobs["prefetch"] != 0 and "CUTLASS does not prefetch into L2",
         "l2_policy": knobs["l2_policy"] != "normal" and "CUTLASS gives no hint",
@@ -94,11 +96,3 @@ def _sm90(config: Config, operation: Operation) -> tuple[dict[str, object], dict
         "group": group,
     }
     return values, {knob: reason for knob, reason in reasons.items() if reason}
-
-
-def _lost_schedule(plan: Plan, is_cooperative: bool) -> str | None:
-    if plan.is_clustered:
-        return "CUTLASS's kernel is persistent, and adds no splits within a cluster"
-    if plan.teams == 1 and not is_cooperative:
-        return "for this tile M, CUTLASS's persistent kernel is ping-pong"
-    return None

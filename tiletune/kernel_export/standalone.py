@@ -12,7 +12,6 @@ from tiletune.model.operation import ELEMENT_BYTES, Operation
 from tiletune.model.problem import MAX_EXTENT
 
 _OPERAND_TYPES = {"bf16": "__nv_bfloat16", "f16": "__half", "e4m3": "__nv_fp8_e4m3"}
-_MATRIX_ALIGNMENT = 16
 
 
 def standalone_source(name: str, config: Config, arch: str, operation: Operation) -> str:
@@ -34,10 +33,9 @@ def standalone_source(name: str, config: Config, arch: str, operation: Operation
         launch=launch,
         target="90a" if family.archs == ("sm90",) else "80",
         parameters=parameters,
-        alignments=_alignments(parameters, operation),
         arguments=[_variable(each, parameters) for each in launch.arguments],
         tensor_maps=[_encoding(m, operation) for m in launch.arguments if isinstance(m, TensorMap)],
-        workspace_bytes=sum(w.bytes_per_cta for w in launch.arguments if isinstance(w, Workspace)),
+        workspace_bytes=launch.workspace_bytes_per_cta,
         rows=[_extents(operand, operation)[0] for operand in "ab"],
         row_multiple=row_bytes // ELEMENT_BYTES[operation.dtype],
         most_extent=MAX_EXTENT,
@@ -58,15 +56,6 @@ def _parameters(operation: Operation) -> dict[str, str]:
     if operation.has("bias"):
         found["bias"] = f"const {out}*"
     return found
-
-
-def _alignments(parameters: dict[str, str], operation: Operation) -> dict[str, int]:
-    """In bytes, for each pointer."""
-    scale = ELEMENT_BYTES["f32"]
-    # The epilogue reads the scales of two columns at once.
-    scales = {"a_scale": scale, "b_scale": scale * (2 if operation.scales == "row" else 1)}
-    pointers = (name for name, kind in parameters.items() if kind.endswith("*"))
-    return {name: scales.get(name, _MATRIX_ALIGNMENT) for name in pointers}
 
 
 def _variable(argument: Argument, parameters: dict[str, str]) -> str:

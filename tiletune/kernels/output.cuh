@@ -55,56 +55,29 @@ DEVICE void store_pair(float* at, int room, float2 pair) {
 #define OUTPUT_PARAMETERS                                                                         \
   Out *d, const Out *c, const Out *bias, const float *a_scale, const float *b_scale, float alpha, \
       float beta, int m, int n, int k, int batches
-#if ROW_SCALES
-#define OUTPUT_OF_PARAMETERS \
-  Output { d, c, bias, kHasAlpha ? alpha : 1.f, beta, m, n, a_scale, b_scale }
-#else
 #define OUTPUT_OF_PARAMETERS                                                                     \
   Output {                                                                                       \
     d, c, bias, (kHasAlpha ? alpha : 1.f) * (kHasScales ? *a_scale * *b_scale : 1.f), beta, m, n \
   }
-#endif
 
 struct Output {
   Out* d;
   const Out *c, *bias;
   float scale, beta;
   int m, n;
-#if ROW_SCALES
-  // One for each row of D, and one for each column.
-  const float *a_scale, *b_scale;
-#endif
 
   // A row of D, from some even column on.
   struct Line {
     u64 offset;
     int column, room;
-#if ROW_SCALES
-    float scale;
-    const float* column_scales;
-#endif
   };
 
   DEVICE Line line(int batch, int row, int column) const {
-#if ROW_SCALES
-    return {(u64(batch) * m + row) * n + column, column, row < m ? n - column : 0,
-            a_scale[u64(batch) * m + min(row, m - 1)], b_scale + u64(batch) * n + column};
-#else
     return {(u64(batch) * m + row) * n + column, column, row < m ? n - column : 0};
-#endif
   }
 
   template <bool kEvenN>
   DEVICE float2 finish(Line line, int step, float left, float right) const {
-#if ROW_SCALES
-    float2 scales = {};
-    const int columns_left = n - line.column - step;
-    const float* pair = line.column_scales + step;
-    if (kEvenN && columns_left > 0) scales = *reinterpret_cast<const float2*>(pair);
-    if (!kEvenN && columns_left > 0) scales.x = pair[0];
-    if (!kEvenN && columns_left > 1) scales.y = pair[1];
-    left *= line.scale * scales.x, right *= line.scale * scales.y;
-#endif
     if constexpr (kHasAlpha || kHasScales) left *= scale, right *= scale;
     if constexpr (kHasBeta) {
       const float2 old = load_pair<kEvenN>(c + line.offset + step, line.room - step);

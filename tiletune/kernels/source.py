@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from tiletune.model.config import Config
 from tiletune.model.kernel import Argument, Extent, Factor, Kernel, Launch, Pointer
-from tiletune.model.operation import ELEMENT_BYTES, SCALE_TERMS, Operation
+from tiletune.model.operation import ELEMENT_BYTES, Operation
 
 # What OUTPUT_PARAMETERS in output.cuh stands for.
 OUTPUT_ARGUMENTS: tuple[Argument, ...] = (
@@ -34,10 +34,6 @@ def cuda_file(path: str, features: frozenset[str] = frozenset()) -> str:
 
     text = files("tiletune.kernels").joinpath(path).read_text("utf-8")
     return f'#line 1 "{path}"\n' + _SECTION.sub(settle, text)
-
-
-def scale_features(operation: Operation) -> frozenset[str]:
-    return frozenset(term.upper() for term in SCALE_TERMS if operation.has(term))
 
 
 @lru_cache(maxsize=1024)
@@ -78,7 +74,6 @@ def shared_preamble(config: Config, operation: Operation, own_constants: Mapping
             f'#define PTX_TYPE "{operation.dtype}"',
             f"#define OUTPUT_STORAGE {'float' if operation.out_dtype == 'f32' else 'u16'}",
             cuda_constants({**constants, **own_constants}),
-            *map(cuda_file, ("common.cuh", "tile_order.cuh")),
-            cuda_file("output.cuh", scale_features(operation)),
+            *map(cuda_file, ("common.cuh", "tile_order.cuh", "output.cuh")),
         ]
     )

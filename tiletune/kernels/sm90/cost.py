@@ -39,7 +39,7 @@ def count_waves(plan: Plan, problem: Problem) -> tuple[int, float]:
     """And the CTAs in an average wave."""
     (m, n, _), (cluster_m, cluster_n) = plan.tile, plan.cluster
     ctas_together = cluster_m * cluster_n * plan.splits
-    sms = _ARCH.usual_sm_count if plan.launched_together <= 2 else _SMS_IN_LARGE_CLUSTERS
+    sms = _ARCH.usual_sm_count if cluster_m * cluster_n <= 2 else _SMS_IN_LARGE_CLUSTERS
     clusters = problem.batch * -(-problem.m // (m * cluster_m)) * -(-problem.n // (n * cluster_n))
     at_once = min(clusters, max(1, sms // ctas_together))
     waves = -(-clusters // at_once)

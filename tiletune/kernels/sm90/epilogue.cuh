@@ -15,19 +15,9 @@ DEVICE Output::Line line_of_lane(const Output& output, Place at, int half, int l
   return output.line(at.batch, at.m + half * 8 + lane / 4, at.n + lane % 4 * 2);
 }
 
-// Asks for the bias, C and scales before the main loop, so that the epilogue need not wait for them.
+// Asks for the bias and C before the main loop, so that the epilogue need not wait for them.
 DEVICE void prefetch_addends(const Output& output, Place origin, int lane) {
   constexpr int kLineElements = 128 / kOutBytes;
-#if ROW_SCALES
-  // A lane for each 32-byte sector.
-  if (lane * 8 < min(kAtomN, output.n - origin.n)) {
-    prefetch_to_l1(output.b_scale + u64(origin.batch) * output.n + origin.n + lane * 8);
-  }
-  const int scaled_row = origin.m + lane / 2 * kAtomStrideM + lane % 2 * 8;
-  if (lane / 2 < kAtomsM && scaled_row < output.m) {
-    prefetch_to_l1(output.a_scale + u64(origin.batch) * output.m + scaled_row);
-  }
-#endif
   if constexpr (kHasBias) {
     const int column = lane * kLineElements;
     if (column < min(kAtomN, output.n - origin.n)) prefetch_to_l1(output.bias + origin.n + column);

@@ -16,7 +16,6 @@ from tiletune.kernels.source import render_anyhow
 from tiletune.model.config import Config, Knob, KnobValue
 from tiletune.model.description import Description
 from tiletune.model.errors import one_of
-from tiletune.model.finding import Finding
 from tiletune.model.kernel import Kernel
 from tiletune.model.operation import ELEMENT_BYTES, Operation
 from tiletune.model.problem import Problem
@@ -74,10 +73,9 @@ class Sm90Family(Family):
         CTA_GROUP,
         choice_knob(
             "schedule",
-            "one team, two that take turns, or one tile whose splits are a cluster",
+            "one team, or two that take turns",
             "cooperative",
             ("cooperative", "pingpong"),
-            others=("clustered",),
         ),
         count_knob("split_k", "CTAs that share a tile's K", 1, (1,)),
         count_knob("prefetch", "K tiles fetched into L2 at the start", 4, (4,), least=0),
@@ -103,11 +101,6 @@ class Sm90Family(Family):
     def kernel(self, config: Config, arch: str, operation: Operation) -> Kernel:
         return render_anyhow(render, config, operation)
 
-    def objection(self, config: Config, arch: str, problem: Problem | None) -> Finding | None:
-        if problem or config.knobs["schedule"] != "clustered":
-            return None
-        return _unfit_for_a_cluster(config, arch)
-
     def values_for(self, problem: Problem) -> KnobValues:
         tiles = problem.batch * -(-problem.m // _MIDDLING_TILE) * -(-problem.n // _MIDDLING_TILE)
         short_side = min(problem.m, problem.n)
@@ -121,19 +114,6 @@ class Sm90Family(Family):
 
     def starts(self, problem: Problem, values: KnobValues) -> Iterable[Mapping[str, KnobValue]]:
         return promising_configs(problem, values)
-
-
-def _unfit_for_a_cluster(config: Config, arch: str) -> Finding | None:
-    plan, most = Plan.of(config.knobs, Operation()), ARCHITECTURES[arch].max_cluster_size
-    if plan.splits > 1 and plan.launched_together <= most:
-        return None
-    return Finding(
-        "splits-not-a-cluster",
-        "error",
-        f"schedule = clustered makes one cluster of a tile's splits. That takes 2 splits or more "
-        f"and at most {most} CTAs. Here split_k = {plan.splits} makes {plan.launched_together}.",
-        "schedule = cooperative",
-    )
 
 
 @lru_cache(maxsize=64)

@@ -4,7 +4,11 @@ constexpr int kThreads = 32 * kConsumerWarps + 128;
 
 template <class SomeEpilogue>
 DEVICE void consume(Pipeline pipeline, Scheduler scheduler, SomeEpilogue epilogue,
+#if EARLY_TERMS
+                    const Output& output, int warp, const float* a_scale, const float* b_scale) {
+#else
                     const Output& output, int warp) {
+#endif
   const int lane = threadIdx.x % 32;
   const int team = kTeams > 1 ? warp / kTeamWarps : 0, warpgroup = warp % kTeamWarps / 4;
   const TileCoord offset{warpgroup % kWarpgroupsM * kAtomM, warpgroup / kWarpgroupsM * kAtomN};
@@ -24,13 +28,20 @@ DEVICE void consume(Pipeline pipeline, Scheduler scheduler, SomeEpilogue epilogu
     if constexpr (kPromotes || kSplits > 1) clear(accumulators);
     turn.wait();
     prefetch_addends(output, origin, lane);
+#if EARLY_TERMS
+    const EarlyTerms terms(output, a_scale, b_scale, origin, lane);
+#endif
     if constexpr (kPromotes) {
       multiply_tile_promoting(accumulators, pipeline, turn, offset, scheduler.k_tiles, lane);
     } else {
       multiply_tile(accumulators, pipeline, turn, offset, scheduler.k_tiles, lane);
     }
     if (first_row < kTileM && origin.m < output.m)
+#if EARLY_TERMS
+      epilogue.store(terms.apply(output, accumulators, lane), origin, accumulators, lane);
+#else
       epilogue.store(output, origin, accumulators, lane);
+#endif
     if (kTeams > 1) skip_other_team();
   }
   epilogue.drain(lane);
@@ -42,11 +53,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
   // Swizzle patterns repeat every 1,024 bytes of the address.
   extern __shared__ __align__(1024) u8 shared[];
   const u32 staging = shared_address(shared);
-#if CLUSTERED_SPLITS
-  const Pipeline pipeline{staging + kInboxOverflow};
-#else
   const Pipeline pipeline{staging + (kSplits > 1 ? 0 : kStagingBytes)};
-#endif
 
   // The shuffle shows the compiler that a warp takes one branch.
   const int warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
@@ -72,9 +79,17 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
     const Scheduler scheduler(m, n, k, batches);
     wait_for_previous_kernel();
     if constexpr (kSplits > 1) {
+#if EARLY_TERMS
+      consume(pipeline, scheduler, SplitEpilogue(workspace, warp), OUTPUT_OF_PARAMETERS, warp,
+              a_scale, b_scale);
+    } else {
+      consume(pipeline, scheduler, Epilogue(d_map, staging, warp), OUTPUT_OF_PARAMETERS, warp,
+              a_scale, b_scale);
+#else
       consume(pipeline, scheduler, SplitEpilogue(workspace, warp), OUTPUT_OF_PARAMETERS, warp);
     } else {
       consume(pipeline, scheduler, Epilogue(d_map, staging, warp), OUTPUT_OF_PARAMETERS, warp);
+#endif
     }
   }
 }

@@ -101,10 +101,6 @@ DEVICE void release_stage(u32 empty_barrier, int lane) {
   if constexpr (kClusterSize == 1) {
     if (lane == 0) barrier_arrive(empty_barrier);
   } else {
-#if CLUSTERED_SPLITS
-    if (lane < kClusterSize) barrier_arrive_in_cta(empty_barrier, first_rank(own_split()) + lane);
-#else
     if (lane < kClusterSize) barrier_arrive_in_cta(empty_barrier, lane);
-#endif
   }
 }

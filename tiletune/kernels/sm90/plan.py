@@ -24,9 +24,7 @@ CHUNK_BUFFERS = 2
 _WIDEST_CHUNK_BYTES = 128
 _LONGEST_FP8_SUM = 128
 _HEADER_BYTES = 128
-_QUAD = 4
 _SHARED_BYTES = ARCHITECTURES["sm90"].shared_bytes_per_block
-_SWIZZLE_PERIOD = 1024
 
 _ROOMY_PRODUCER_REGISTERS = 40
 # Beside its accumulators, a consumer is at ease with this many registers.
@@ -44,8 +42,6 @@ class Plan(NamedTuple):
     stages: int
     cluster: tuple[int, int]
     splits: int
-    # The splits of a tile are one cluster, and add up in its shared memory.
-    is_clustered: bool
 
     @classmethod
     def of(cls, knobs: Mapping[str, KnobValue], operation: Operation) -> "Plan":
@@ -58,7 +54,6 @@ class Plan(NamedTuple):
             int(knobs["stages"]),
             grid_of(knobs["cluster"]),
             int(knobs["split_k"]),
-            knobs["schedule"] == "clustered",
         )
 
     @property
@@ -90,11 +85,6 @@ class Plan(NamedTuple):
     def span_n(self) -> int:
         """Columns of an atom that are sure to share a block's scale."""
         return gcd(self.atom_n, SCALE_BLOCK)
-
-    @property
-    def launched_together(self) -> int:
-        """The CTAs of a cluster, as the GPU sees it."""
-        return self.cluster[0] * self.cluster[1] * (self.splits if self.is_clustered else 1)
 
     @property
     def consumer_threads(self) -> int:
@@ -131,18 +121,6 @@ class Plan(NamedTuple):
         return self.tile_bytes + self.scale_bytes + 2 * MBARRIER_BYTES
 
     @property
-    def inbox_overflow(self) -> int:
-        """How far the sums that a CTA gets from clustered splits outgrow its stages' tiles."""
-        if not self.is_clustered:
-            return 0
-        share = -(-self.accumulators // (_QUAD * self.splits)) * _QUAD
-        # Warps with only idle rows get none.
-        threads = self.consumer_threads - max(0, WGMMA_M - self.tile[0]) * 2
-        inbox = threads * self.splits * share * ELEMENT_BYTES["f32"]
-        overflow = max(0, inbox - self.stages * self.tile_bytes)
-        return overflow + -overflow % _SWIZZLE_PERIOD
-
-    @property
     def extra_bytes(self) -> int:
         """Shared memory beside the stages."""
         m, n, k = self.tile
@@ -150,7 +128,7 @@ class Plan(NamedTuple):
         # An atom's idle rows may reach past B's tile in the last stage.
         row_bytes = self.swizzle_bytes if self.operation.a_major == "k" else k * self.element_bytes
         overhang = max(0, (WGMMA_M - m) * row_bytes - n * k * self.element_bytes)
-        return self._staging_bytes(self.chunk_n) + turns + overhang + self.inbox_overflow
+        return self._staging_bytes(self.chunk_n) + turns + overhang
 
     @property
     def shared_bytes(self) -> int:
@@ -160,8 +138,7 @@ class Plan(NamedTuple):
     def workspace_bytes(self) -> int:
         """Of one CTA: for each warp, a header and two buffers of fp32 sums."""
         per_warp = _HEADER_BYTES + 2 * WARP_THREADS * self.accumulators * ELEMENT_BYTES["f32"]
-        warps = self.consumer_threads // WARP_THREADS
-        return warps * per_warp if self.splits > 1 and not self.is_clustered else 0
+        return self.consumer_threads // WARP_THREADS * per_warp if self.splits > 1 else 0
 
     @property
     def register_split(self) -> RegisterSplit | None:

@@ -60,13 +60,8 @@ DEVICE void produce(Pipeline pipeline, Scheduler scheduler, const TensorMap& a_m
   u16 same_rows = 0;
   for (int n = 0; n < kClusterN; ++n) same_rows |= 1 << (n * kClusterM + place.m);
   const u16 same_columns = ((1 << kClusterM) - 1) << (place.n * kClusterM);
-#if CLUSTERED_SPLITS
-  const ShareOfA a(a_map, place.n, same_rows << first_rank(own_split()));
-  const ShareOfB b(b_map, place.m, same_columns << first_rank(own_split()));
-#else
   const ShareOfA a(a_map, place.n, same_rows);
   const ShareOfB b(b_map, place.m, same_columns);
-#endif
   const int first_k = scheduler.first_k_tile * kTileK;
   const int end_k = first_k + scheduler.k_tiles * kTileK;
 

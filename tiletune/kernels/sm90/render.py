@@ -1,39 +1,60 @@
 """Writes an sm90 config's CUDA source and launch."""
 
+from math import prod
+
 from tiletune.hardware.mma_atoms import WGMMA_K_BYTES
 from tiletune.kernels.sm90.plan import CHUNK_BUFFERS, CHUNK_ROWS, PRODUCER_THREADS, Plan
-from tiletune.kernels.source import OUTPUT_ARGUMENTS, cuda_file, scale_features, shared_preamble
+from tiletune.kernels.source import OUTPUT_ARGUMENTS, cuda_file, shared_preamble
 from tiletune.model.config import Config
 from tiletune.model.kernel import Kernel, Launch, TensorMap, Workspace
 from tiletune.model.operation import Operation
 
 _PARTS = (
     *("ptx", "tma", "scheduler", "pipeline", "producer", "block_scales", "mainloop"),
-    *("epilogue", "inbox", "split_k"),
+    *("epilogue", "early_terms", "split_k"),
 )
-_PARTS_OF_A_FEATURE = {"block_scales": "BLOCK_SCALES", "inbox": "CLUSTERED_SPLITS"}
+# A kernel has these parts, and the sections that are named after them, only if it needs them.
+_FEATURES = ("block_scales", "early_terms")
 
 
 def render(config: Config, operation: Operation) -> Kernel:
     plan = Plan.of(config.knobs, operation)
     dependent = config.knobs["launch"] == "dependent"
-    loading = {
+    constants = _constants(plan) | {
         "kDependentLaunch": dependent,
         "kPrefetchTiles": int(config.knobs["prefetch"]),
         "kEvictFirst": config.knobs["l2_policy"] == "evict_first",
     }
-    features = scale_features(operation) | ({"CLUSTERED_SPLITS"} if plan.is_clustered else set())
-    lacking = {part for part, feature in _PARTS_OF_A_FEATURE.items() if feature not in features}
-    cluster_size = plan.launched_together
+    features = _features(plan)
+    parts = [part for part in _PARTS if part in features or part not in _FEATURES]
+    sections = frozenset(map(str.upper, features))
+    for its_constants in features.values():
+        constants |= its_constants
+    cluster_size = prod(plan.cluster)
     cluster_dims = f"__cluster_dims__({cluster_size}, 1, 1)" if cluster_size > 1 else ""
     source = [
         f"#define CLUSTER_DIMS {cluster_dims}",
-        shared_preamble(config, operation, _constants(plan) | loading),
+        shared_preamble(config, operation, constants),
         _wgmma_function(plan),
-        *(cuda_file(f"sm90/{part}.cuh", features) for part in _PARTS if part not in lacking),
-        cuda_file("sm90/gemm.cu", features),
+        *(cuda_file(f"sm90/{part}.cuh", sections) for part in parts),
+        cuda_file("sm90/gemm.cu", sections),
     ]
     return Kernel("\n".join(source), _launch(plan, dependent))
+
+
+def _features(plan: Plan) -> dict[str, dict[str, int]]:
+    """Those that it needs, each with its constants."""
+    has_rows, has_bias = plan.operation.scales == "row", plan.operation.has("bias")
+    features: dict[str, dict[str, int]] = {}
+    if plan.operation.scales == "block":
+        features["block_scales"] = {"kSpanN": plan.span_n}
+    if has_rows or has_bias:
+        features["early_terms"] = {
+            "kRowScales": has_rows,
+            "kEarlyBias": has_bias,
+            "kHasBias": False,
+        }
+    return features
 
 
 def _constants(plan: Plan) -> dict[str, int]:
@@ -56,8 +77,6 @@ def _constants(plan: Plan) -> dict[str, int]:
         "kMoveRegisters": split is not None,
         "kProducerRegisters": split.producer if split else 0,
         "kConsumerRegisters": split.consumer if split else 0,
-        **({"kInboxOverflow": plan.inbox_overflow} if plan.is_clustered else {}),
-        **({"kSpanN": plan.span_n} if plan.scale_bytes else {}),
     }
 
 
@@ -101,6 +120,6 @@ def _launch(plan: Plan, dependent: bool) -> Launch:
         shared_bytes=plan.shared_bytes,
         cluster=plan.cluster,
         splits=plan.splits,
-        persistent=not plan.is_clustered,
+        persistent=True,
         dependent=dependent,
     )

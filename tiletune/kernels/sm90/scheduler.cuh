@@ -12,11 +12,6 @@ DEVICE TileCoord place_in_cluster() {
 
 DEVICE u32 own_split() { return blockIdx.x / kClusterSize % kSplits; }
 
-#if CLUSTERED_SPLITS
-// The splits' clusters are launched as one.
-DEVICE u32 first_rank(u32 split) { return split * kClusterSize; }
-#endif
-
 // A tile may lie wholly outside D: its CTA still loads its share for the rest of the cluster.
 struct Scheduler {
   u32 index, clusters_m, clusters_n, count;

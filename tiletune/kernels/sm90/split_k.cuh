@@ -1,11 +1,11 @@
 // Adds up the splits of a tile, always in the same order, and writes D.
 //
-// Each warp hands on its sums, then adds up and stores one share of those of the same warp of every
-// split. Clustered splits hand them on through shared memory, and the others through the workspace.
-// Those run at once, because the grid is persistent and a whole number of them.
+// Each warp leaves its sums in the workspace, then adds up and stores one share of what the same
+// warp of every split left there. The splits of a tile run at once, because the grid is persistent
+// and a whole number of them.
 //
-// The workspace has no flags, and so no fences. The lowest bit of each sum is a tag that flips when
-// its buffer is used again, and a reader reads until all its sums have the new tag. Two buffers take
+// There are no flags, and so no fences. The lowest bit of each sum is a tag that flips whenever its
+// buffer is used again, and a reader reads until all its sums have the new tag. Two buffers take
 // turns: whoever has seen every split's next sums knows that they have all read the previous ones.
 
 constexpr int kQuads = kAtomsM * kAtomN / 8;
@@ -18,23 +18,6 @@ constexpr u64 kSplitStride = u64(kClusterSize) * kConsumerWarps * kWarpWorkspace
 using ShareSums = float[kShareQuads][4];
 
 struct SplitEpilogue {
-#if CLUSTERED_SPLITS
-  Inbox<kShareQuads> inbox;
-
-  DEVICE SplitEpilogue(u8*, int warp) : inbox(warp) {}
-
-  DEVICE void store(const Output& output, Place origin, const Accumulators& sums, int lane) const {
-    ShareSums totals;
-    inbox.add_up(totals, sums, lane);
-    if (output.n % 2 == 0) {
-      store_share<true>(output, origin, totals, lane);
-    } else {
-      store_share<false>(output, origin, totals, lane);
-    }
-  }
-
-  DEVICE void drain(int) const {}
-#else
   u8* own;
   // Tiles so far, over all launches. It is kept in the header, so no launch has to clear anything.
   u32 round;
@@ -98,7 +81,6 @@ struct SplitEpilogue {
     }
     return stale % 2 == 0;
   }
-#endif
 
   template <bool kEvenN>
   static DEVICE void store_share(const Output& output, Place origin, const ShareSums& totals,

@@ -58,11 +58,6 @@ def _is_sensible(plan: Plan) -> bool:
     available = split_registers(plan.consumer_threads, PRODUCER_THREADS).consumer
     fits = plan.accumulators + partial_sums + WGMMA_OVERHEAD_REGISTERS <= available
     rows = WGMMA_M * plan.warpgroups[0]
-    if (
-        plan.is_clustered
-        and not 1 < plan.splits <= plan.launched_together <= _ARCH.max_cluster_size
-    ):
-        return False
     return fits and (plan.tile[0] % rows == 0 or plan.tile[0] < rows == WGMMA_M)
 
 
