@@ -70,6 +70,23 @@ SAMPLES = {
         _SM90_FEATURES,
         {"a_major": "m", "b_major": "n", "batch": 3, "epilogue": _EVERY_TERM},
     ),
+    "sm90-overlap": Sample(
+        "sm90",
+        150,
+        ("37x1000x1000", "333x777x520"),
+        _SM90_FEATURES | {"edges": "overlap"},
+        {"epilogue": "bias"},
+    ),
+    **{
+        f"sm90-{kind}": Sample(
+            "sm90",
+            100,
+            ("333x1001x1040", "70x1024x1024"),
+            _SM90_FEATURES | {"edges": ["zeros", "overlap"]},
+            {"dtype": "e4m3", "batch": 2, "epilogue": f"{kind}_scales,bias"},
+        )
+        for kind in ("row", "block")
+    },
     "sm90-e4m3": Sample(
         "sm90", 60, ("999x1001x1040",), _SM90_FEATURES, {"dtype": "e4m3", "epilogue": _EVERY_TERM}
     ),

@@ -10,6 +10,7 @@ from tests.support.store import FAULT, SHAPE, SM90, made_up_job
 from tiletune.db import location, schema, tables
 from tiletune.db.database import reading
 from tiletune.db.location import SHIPPED
+from tiletune.kernels import FAMILIES
 from tiletune.model.errors import InputError, NotFoundError
 
 WINNER = SM90.config(tile_m=64, tile_n=32, atom_layout="1x1x1", stages=8)
@@ -97,3 +98,9 @@ def test_the_real_file_is_small_and_needs_no_migration(db):
     with reading(SHIPPED) as connection:
         assert connection.scalar(schema.READ_REVISION) == tables.REVISION
     assert tiletune.best("16x6144x4096", gpu="H100", db=db).shipped
+
+
+def test_a_config_stored_before_a_knob_has_its_default():
+    result = tiletune.best("4096x4096x4096", db=":shipped:")
+    assert result.config == FAMILIES["sm90"].config(**result.config).knobs
+    assert result.config["edges"] == "zeros"

@@ -29,7 +29,7 @@ CASES = {
     ),
     "rows": (
         "40x198x1040",
-        SMALL | {"tile_k": 128, "split_k": 3},
+        SMALL | {"tile_m": 48, "tile_k": 128, "split_k": 3, "edges": "overlap"},
         {"dtype": "e4m3", "epilogue": "row_scales,bias", "batch": 2},
     ),
     "blocks": (

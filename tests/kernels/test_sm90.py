@@ -1,4 +1,5 @@
 import random
+from importlib.resources import files
 
 import pytest
 from hypothesis import given
@@ -10,8 +11,10 @@ from tiletune.hardware.architectures import ARCHITECTURES
 from tiletune.hardware.registers import registers_at_launch
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.sm90.plan import Plan
+from tiletune.kernels.source import cuda_file
 from tiletune.kernels.space import Space
 from tiletune.model.operation import Operation
+from tiletune.model.problem import Problem
 
 SM90 = FAMILIES["sm90"]
 SMALL = {"tile_m": 128, "tile_n": 64, "stages": 2}
@@ -32,7 +35,13 @@ def build(config, binaries, dtype="bf16"):
 def test_every_knob_changes_the_binary(binaries):
     base = SM90.config(**SMALL)
     others = {"tile_m": 256, "tile_k": 128, "swizzle": "none", "atom_layout": "1x2x1"}
-    others |= {"split_k": 2, "prefetch": 0, "l2_policy": "evict_first", "launch": "plain"}
+    others |= {
+        "split_k": 2,
+        "prefetch": 0,
+        "l2_policy": "evict_first",
+        "launch": "plain",
+        "edges": "overlap",
+    }
     variants = [base]
     for knob in SM90.knobs:
         value = (
@@ -99,6 +108,8 @@ def test_any_value_gets_a_verdict_with_a_fix(numbers, rows, columns):
         ({"a_major": "m", "b_major": "n", "epilogue": "alpha,beta,bias"}, {}),
         ({"dtype": "e4m3"}, {"tile_k": 256, "schedule": "pingpong"}),
         ({"dtype": "tf32", "epilogue": "beta"}, {"split_k": 3}),
+        ({"dtype": "e4m3", "epilogue": "block_scales"}, {"tile_k": 128, "edges": "overlap"}),
+        ({"dtype": "e4m3", "epilogue": "row_scales,bias"}, {"tile_k": 128}),
         ({}, {"tile_m": 16, "tile_n": 8, "atom_layout": "1x1x1", "split_k": 32}),
     ],
 )
@@ -117,3 +128,28 @@ def test_idle_rows_are_read_from_inside_shared_memory(a_major):
     # K-major, the last of four slabs is read for 64 rows. M-major, four slabs of all K are.
     reach = 3 * slab_bytes + 64 * 32 if a_major == "k" else 64 * 64 * 2
     assert (plan.stages - 1) * stage_bytes + reach <= plan.shared_bytes
+
+
+@pytest.mark.parametrize(
+    ("shape", "edges"),
+    [
+        *(
+            (shape, "overlap")
+            for shape in ("1x4096x64", "65x4096x64", "320x11008x64", "9999x40x64")
+        ),
+        *((shape, "zeros") for shape in ("16x4096x64", "256x4096x72", "3000x5000x64")),
+    ],
+)
+def test_tiles_overlap_where_an_overhang_would_be_costly(shape, edges):
+    assert Space.of(FAMILIES["sm90"], {}, Problem.parse(shape)).values["edges"] == (edges,)
+
+
+def test_a_feature_leaves_no_trace_in_other_kernels_and_moves_no_line():
+    written = (files("tiletune.kernels") / "sm90/gemm.cu").read_text().splitlines()
+    for features in (frozenset(), frozenset({"EARLY_TERMS"})):
+        _, *lines = cuda_file("sm90/gemm.cu", features).splitlines()
+        assert all(line in ("", original) for line, original in zip(lines, written, strict=True))
+        source = "\n".join(lines)
+        assert "#if" not in source and "produce_scales" not in source
+        assert ("EarlyTerms" in source) == bool(features)
+        assert source.count("epilogue.store(") == 1

@@ -21,14 +21,20 @@ CASES = {
     "smallest problem": ("1x1x8", "bf16", {"cluster": "2x2"}),
     "N that TMA cannot store": ("300x50257x72", "f16", {"cluster": "2x1"}),
     "one stage": ("257x264x200", "bf16", {"stages": 1, "cluster": "1x2"}),
+    "rows for one share of four": ("21x1034x520", "bf16", SQUARE | {"cluster": "2x4"}),
+    "rows for a share and a half": ("99x522x520", "bf16", {"cluster": "1x2", "swizzle": "64B"}),
     "deep K": ("256x256x32768", "f16", {}),
     **{f"swizzle {s}": ("300x520x136", "bf16", {"swizzle": s}) for s in ("none", "32B", "64B")},
 }
 
 
+EITHER_EDGES = pytest.mark.parametrize("edges", ["zeros", "overlap"])
+
+
+@EITHER_EDGES
 @pytest.mark.parametrize(("shape", "dtype", "knobs"), CASES.values(), ids=CASES)
-def test_result_is_right(run_on_gpu, shape, dtype, knobs):
-    outcome = run_on_gpu("sm90", shape, dtype, knobs)
+def test_result_is_right(run_on_gpu, shape, dtype, knobs, edges):
+    outcome = run_on_gpu("sm90", shape, dtype, knobs | {"edges": edges})
     assert isinstance(outcome, Timing), outcome
 
 
@@ -69,9 +75,10 @@ VARIANTS |= {
 }
 
 
+@EITHER_EDGES
 @pytest.mark.parametrize(("shape", "dtype", "knobs", "variant"), VARIANTS.values(), ids=VARIANTS)
-def test_variant_is_right(run_on_gpu, shape, dtype, knobs, variant):
-    outcome = run_on_gpu("sm90", shape, dtype, knobs, **variant)
+def test_variant_is_right(run_on_gpu, shape, dtype, knobs, variant, edges):
+    outcome = run_on_gpu("sm90", shape, dtype, knobs | {"edges": edges}, **variant)
     assert isinstance(outcome, Timing), outcome
 
 

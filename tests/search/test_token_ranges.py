@@ -11,10 +11,10 @@ CONFIG = Path(__file__).parents[1] / "workloads/files/config.json"
 def test_a_range_is_searched_at_a_few_sizes_and_checked_between_them(scripted, tmp_path):
     progress = []
     report = scripted("1..100x64x64", time=[10, 12], on_progress=progress.append)
-    assert [result.shape for result in report.results] == ["16x64x64", "64x64x64", "100x64x64"]
+    assert [result.shape for result in report.results] == [f"{m}x64x64" for m in (16, 32, 64, 100)]
     ((span,),) = [layer.spans for layer in report.ranges]
     assert (span.first, span.last, span.config_id) == (1, 100, report.results[0].best.config_id)
-    assert span.measured == [1, 2, 16, 17, 32, 49, 64, 81, 100]
+    assert span.measured == [1, 16, 17, 32, 49, 64, 81, 100]
     assert span.vs_cublas == pytest.approx(20 / 15)
     fractions = [each.fraction for each in progress if each.stage == "racing"]
     assert fractions == sorted(fractions) and 0.4 < fractions[0] < fractions[-1] < 1
@@ -26,9 +26,9 @@ def test_cublas_keeps_a_range_that_it_wins(scripted):
 
 
 def test_a_range_that_is_measured_throughout_is_not_raced_again(scripted, tmp_path):
-    scripted("1..3x64x64")
+    scripted("16..18x64x64")
     runs = len(runs_in(tmp_path))
-    assert scripted("1..3x64x64").ranges[0].spans[0].measured == [1, 2, 3]
+    assert scripted("16..18x64x64").ranges[0].spans[0].measured == [16, 17, 18]
     assert len(runs_in(tmp_path)) == runs
 
 
@@ -38,9 +38,20 @@ def test_a_models_range_reaches_the_job(no_gpu):
     from tiletune.search.tune import _sizes
 
     workload = tiletune.shapes(CONFIG, tokens="1..8192")
-    assert sorted({entry.m for entry in workload.entries}) == [16, 64, 128, 256, 512, 1536, 4096]
+    assert sorted({entry.m for entry in workload.entries}) == [
+        16,
+        32,
+        64,
+        128,
+        256,
+        512,
+        1024,
+        1536,
+        4096,
+    ]
     request = check_order(Order(list(_sizes([workload], {}))))
     assert [tokens for _, tokens in request.ranges] == [(1, 8192)] * 5
+    assert {spaces[0].values["edges"] for spaces in request.spaces.values()} == {("overlap",)}
     assert check_order(Order.from_json(request.order)).ranges == request.ranges
 
 

@@ -111,7 +111,7 @@ class Coverage:
         for low, high in self.gaps():
             before = self._choose(self.races[low])
             for first, last in steps_between(low, high):
-                before = self._choose(self._estimate(low, high, last), before)
+                before = self._choose(self._estimate(low, high, first, last), before)
                 pieces.append(Span(first, last, before))
         joined: list[Span] = []
         for piece in sorted(pieces, key=lambda each: each.first):
@@ -147,17 +147,20 @@ class Coverage:
         }
         return min(ahead, key=ahead.__getitem__, default=None)
 
-    def _estimate(self, low: int, high: int, m: int) -> Race:
-        below, above, share = self.races[low], self.races[high], (m - low) / (high - low)
+    def _estimate(self, low: int, high: int, first: int, last: int) -> Race:
+        """Ours take as long at the step's first M as at its last, but cuBLAS may not."""
+        below, above, share = self.races[low], self.races[high], (last - low) / (high - low)
         times_us = {}
         for config in (each for each in below.times_us if each in above.times_us):
             predict_us = self.families[config.family].predict_us
             at_low, at_high, here = (
-                predict_us(config, self.layer.at(each), self.arch) or 1 for each in (low, high, m)
+                predict_us(config, self.layer.at(each), self.arch) or 1
+                for each in (low, high, last)
             )
             errors = below.times_us[config] / at_low, above.times_us[config] / at_high
             times_us[config] = here * (errors[0] + share * (errors[1] - errors[0]))
         ends = [race.cublas_us for race in (below, above) if race.cublas_us]
+        share = (first - low) / (high - low)
         return Race(times_us, ends[0] + share * (ends[-1] - ends[0]) if ends else None)
 
 

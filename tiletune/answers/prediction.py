@@ -79,8 +79,9 @@ def _ranked(family: Family, problem: Problem, arch: str, known: Known) -> list[C
         other: [(config, time_us) for config, time_us in timed if config.family == family.name]
         for other, timed in known.items()
     }
-    borrowed = [config for timed in own.values() for config, _ in timed[:_BORROWED_PER_SIZE]]
-    starts = family.starts(problem, Space.of(family, {}, problem).values)
+    space = Space.of(family, {}, problem)
+    borrowed = [space.adopt(c) for timed in own.values() for c, _ in timed[:_BORROWED_PER_SIZE]]
+    starts = family.starts(problem, space.values)
     fresh = [family.config(**knobs) for knobs in islice(starts, _STARTS)]
     valid = [c for c in dict.fromkeys(borrowed + fresh) if _is_valid(family, c, problem, arch)]
 
@@ -89,7 +90,7 @@ def _ranked(family: Family, problem: Problem, arch: str, known: Known) -> list[C
         errors = [log(time_us) - _log_estimate(family, c, other, arch) for c, time_us in timed]
         mean, weight = fmean(errors or [0]), likeness(problem, other)
         corrections += [
-            _Correction(config, weight, error - mean)
+            _Correction(space.adopt(config), weight, error - mean)
             for (config, _), error in zip(timed, errors, strict=True)
         ]
     return sorted(

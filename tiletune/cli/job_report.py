@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from tiletune.cli.bundle import print_layers
 from tiletune.cli.output import new_table, print_json, stderr, stdout
 from tiletune.cli.results import format_counts, print_results
 
@@ -39,8 +38,7 @@ def _print_report(report: "JobReport") -> None:
     for total in report.totals:
         if total.sizes > 1:
             stdout.print(_describe_total(total, report), style="bold", soft_wrap=True)
-    for gpu, layers in groupby(report.ranges, lambda layer: layer.gpu):
-        print_layers(list(layers), gpu)
+    _print_ranges(report)
     stdout.print(
         f"Job {report.job} {report.state} after {report.seconds:,.1f} s: "
         f"{format_counts(report.counts)}.",
@@ -79,6 +77,21 @@ def _print_sizes(report: "JobReport") -> None:
         if result.baseline:
             stdout.print(f"\n{result.problem}", style="bold")
             _print_baseline(result)
+
+
+def _print_ranges(report: "JobReport") -> None:
+    for gpu, layers in groupby(report.ranges, lambda layer: layer.gpu):
+        table = new_table("layer", "M>", "kernels>", "sizes timed>", "left to cuBLAS>", title=gpu)
+        for layer in filter(lambda each: each.spans, layers):
+            spans = layer.spans
+            timed = sum(len(span.measured) for span in spans)
+            lost = sum(len(span.measured) for span in spans if not span.config_id)
+            kernels = len({span.config_id for span in spans} - {None})
+            ends = f"{spans[0].first}..{spans[-1].last}"
+            table.add_row(layer.layer, ends, *map(str, (kernels, timed, lost)))
+        stdout.print(table)
+    if report.ranges:
+        stdout.print("`tiletune export bundle FILE` writes these kernels, and lists their ranges.")
 
 
 def _describe_total(total: "Total", report: "JobReport") -> str:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from tiletune.db.records import Scope, StoredMeasurement
-from tiletune.model.config import Config, KnobValue
+from tiletune.model.config import LATER_KNOBS, Config, KnobValue
 from tiletune.model.gpu import Conditions
 from tiletune.model.outcome import Timing
 
@@ -14,12 +14,13 @@ CONDITION_FIELDS = ("card", "driver", "clock_mhz", "power_limit_w")
 
 
 def config_of(config_id: str, family: str, knobs_json: str) -> Config:
-    return Config(config_id, family, _knobs(knobs_json).copy())
+    return Config(config_id, family, _knobs(family, knobs_json).copy())
 
 
 @lru_cache(maxsize=16384)
-def _knobs(knobs_json: str) -> dict[str, KnobValue]:
-    return dict(json.loads(knobs_json))
+def _knobs(family: str, knobs_json: str) -> dict[str, KnobValue]:
+    stored = dict(json.loads(knobs_json))
+    return stored | {name: v for name, v in LATER_KNOBS.get(family, {}).items() if name not in stored}
 
 
 def conditions_of(card: str | None, *others: Any) -> Conditions | None:

@@ -82,6 +82,7 @@ def _sm90(config: Config, operation: Operation) -> tuple[dict[str, object], dict
         "split_k": plan.splits > 1 and "this kernel does not split K",
         "prefetch": knobs["prefetch"] != 0 and "CUTLASS does not prefetch into L2",
         "l2_policy": knobs["l2_policy"] != "normal" and "CUTLASS gives no hint",
+        "edges": plan.overlaps_edges and "CUTLASS fills a tile that overhangs with zeros",
         "launch": knobs["launch"] == "dependent"
         and "build with -DCUTLASS_ENABLE_GDC_FOR_SM90, and run with launch_with_pdl",
     }

@@ -7,7 +7,7 @@ from tiletune.hardware.tensor_maps import TMA_SWIZZLES, TMA_TYPES
 from tiletune.kernel_export.rendering import render
 from tiletune.kernels import FAMILIES
 from tiletune.model.config import Config
-from tiletune.model.kernel import Argument, Extent, Factor, Kernel, Pointer, TensorMap, Workspace
+from tiletune.model.kernel import Argument, Extent, Factor, Kernel, Pointer, ShrinkingTensorMap, TensorMap, Workspace
 from tiletune.model.operation import ELEMENT_BYTES, Operation
 from tiletune.model.problem import MAX_EXTENT
 
@@ -82,9 +82,12 @@ def _extents(operand: str, operation: Operation) -> tuple[str, str]:
 
 def _encoding(tensor_map: TensorMap, operation: Operation) -> dict[str, object]:
     dtype = operation.out_dtype if tensor_map.operand == "d" else operation.dtype
+    extents, rows = _extents(tensor_map.operand, operation), tensor_map.box_rows
+    shrinks = isinstance(tensor_map, ShrinkingTensorMap)
     return {
         **vars(tensor_map),
-        "extents": ", ".join(_extents(tensor_map.operand, operation)),
+        "box_rows": f"std::min({rows}, {extents[1]})" if shrinks else rows,
+        "extents": ", ".join(extents),
         "type": TMA_TYPES[dtype],
         "swizzle": TMA_SWIZZLES[tensor_map.swizzle_bytes],
     }

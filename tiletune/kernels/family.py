@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from math import prod
+from types import MappingProxyType
 from typing import NamedTuple
 
 from tiletune.model.config import Config, Knob, KnobValue, make_config
@@ -37,6 +38,8 @@ class Family(ABC):
     cutting_knobs: tuple[str, ...] = ()
     # Their product is its analytic model, in microseconds.
     cost_factors: tuple[CostFactor, ...] = ()
+    # What to search for a kernel that is to serve many sizes. The size settles these knobs.
+    for_ragged_sizes: KnobValues = MappingProxyType({})
 
     def config(self, **chosen: KnobValue) -> Config:
         """Knobs that are left out take their defaults."""

@@ -72,6 +72,13 @@ class Space:
             chosen[name] = values[digit]
         return self.family.config(**chosen)
 
+    def adopt(self, config: Config) -> Config:
+        """Another size's config, with this space's values of the knobs that a size settles."""
+        if config.family != self.family.name:
+            return config
+        settled = {name: self.values[name][0] for name in self.family.for_ragged_sizes}
+        return self.family.config(**{**config.knobs, **settled})
+
     def index(self, config: Config) -> int | None:
         """None for a config that is not in the space."""
         if config.family != self.family.name:

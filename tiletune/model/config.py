@@ -6,6 +6,9 @@ from hashlib import blake2b
 
 KnobValue = int | str
 
+# Each family's last knobs, with their defaults. Configs that were stored before them lack them.
+LATER_KNOBS: Mapping[str, Mapping[str, KnobValue]] = {"sm90": {"edges": "zeros"}}
+
 
 @dataclass(frozen=True)
 class Knob:

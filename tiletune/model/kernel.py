@@ -49,8 +49,19 @@ class TensorMap:
     # 16 B is a row with nothing to permute: no swizzle.
     swizzle_bytes: int
 
+    def rows_of_box(self, matrix_rows: int) -> int:
+        return self.box_rows
 
-Argument = Pointer | Extent | Factor | Workspace | TensorMap
+
+@dataclass(frozen=True)
+class ShrinkingTensorMap(TensorMap):
+    """Its box has no more rows than the matrix."""
+
+    def rows_of_box(self, matrix_rows: int) -> int:
+        return min(self.box_rows, matrix_rows)
+
+
+Argument = Pointer | Extent | Factor | Workspace | TensorMap | ShrinkingTensorMap
 
 
 @dataclass(frozen=True)

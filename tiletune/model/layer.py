@@ -12,7 +12,7 @@ MAX_TOKENS = 2**20
 FEWEST_DISTINCT_TOKENS = 16
 
 # Each wants another kind of kernel. 1,536 fills waves where the powers of two do not.
-_SEARCHED_TOKENS = (16, 64, 128, 256, 512, 1536, 4096)
+_SEARCHED_TOKENS = (16, 32, 64, 128, 256, 512, 1024, 1536, 4096)
 
 
 class Layer(NamedTuple):

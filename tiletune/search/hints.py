@@ -19,5 +19,5 @@ def hints_for(space: Space, problem: Problem, arch: str, known: Known) -> list[t
     if hints and not problem.operation.kernel:
         predicted = islice(predict(problem, arch, known), _HINTS_PER_SIZE)
         hints = [(config, hints[0][1]) for config in predicted] + hints
-    indexed = ((space.index(config), weight) for config, weight in hints)
+    indexed = ((space.index(space.adopt(config)), weight) for config, weight in hints)
     return [(index, weight) for index, weight in indexed if index is not None]

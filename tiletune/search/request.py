@@ -71,7 +71,10 @@ class Request:
         check_memory([*problems, *largest], target, self.kernel)
         if self.kernel:
             _try_kernel_file(self.kernel, arch, problems)
-        spaces = {p: _choose_spaces(self.families, arch, self.knobs, p) for p in problems}
+        spaces = {
+            problem: _choose_spaces(self.families, arch, self.knobs, problem, bool(size.tokens))
+            for problem, size in self.sizes.items()
+        }
         return replace(self, target=target, spaces=spaces)
 
     def as_json(self, origin: str = "user") -> dict[str, object]:
@@ -212,14 +215,19 @@ def _storable(order: Order, request: Request) -> dict[str, object] | None:
 
 
 def _choose_spaces(
-    families: Sequence[Family], arch: str, knobs: KnobChoices, problem: Problem
+    families: Sequence[Family],
+    arch: str,
+    knobs: KnobChoices,
+    problem: Problem,
+    is_for_a_range: bool,
 ) -> tuple[Space, ...]:
     """Those of the families that take these knobs."""
     spaces, refusals = [], []
     for family in families:
         if arch in family.archs:
+            settled = family.for_ragged_sizes if is_for_a_range else {}
             try:
-                spaces.append(Space.of(family, knobs, problem))
+                spaces.append(Space.of(family, {**settled, **knobs}, problem))
             except InputError as refusal:
                 refusals.append(refusal)
     if not spaces:

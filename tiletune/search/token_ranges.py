@@ -45,9 +45,7 @@ class RangeRaces:
         """A round at a time over all layers, so that a job short of time leaves none bare."""
         job = self._job
         for layer, tokens in job.request.ranges:
-            coverage = self._coverage(layer)
-            winners = {m: coverage.winner(m) for m in tokens.searched}
-            self._pools[layer, tokens] = {m: config for m, config in winners.items() if config}
+            self._pools[layer, tokens] = dict(self._winners(layer, tokens))
         try:
             for number in range(_ROUNDS):
                 if not self._race_all(dict(self._round(number)), number):
@@ -59,6 +57,15 @@ class RangeRaces:
         finally:
             layers = dict.fromkeys(layer for layer, _ in job.request.ranges)
             job.ranges.extend(self._coverage(layer).report() for layer in layers)
+
+    def _winners(self, layer: Layer, tokens: TokenRange) -> Iterator[tuple[int, Config]]:
+        """One from an earlier job, on that size alone, is made fit for ragged sizes."""
+        coverage = self._coverage(layer)
+        for m in tokens.searched:
+            if winner := coverage.winner(m):
+                for space in self._job.request.spaces.get(layer.at(m), ()):
+                    winner = space.adopt(winner)
+                yield m, winner
 
     def _round(self, number: int) -> Iterator[tuple[Problem, list[Config]]]:
         for (layer, tokens), pool in self._pools.items():
@@ -159,9 +166,8 @@ def sizes_to_check(coverage: Coverage, tokens: TokenRange, in_every_gap: bool) -
     crossings, sizes = [span.first for span in coverage.spans()], []
     for low, high in coverage.gaps():
         if tokens.first <= low and high <= tokens.last:
-            inside = [m for m in crossings if low < m < high]
-            if not inside and in_every_gap:
-                inside = [first for first, _ in steps_between(low, high)]
-            if inside:
+            # A row more than a measured size tells nothing new, unless it starts a tile.
+            starts = [m for m, _ in steps_between(low, high) if m % FEWEST_DISTINCT_TOKENS == 1]
+            if inside := [m for m in starts if m in crossings] or starts * in_every_gap:
                 sizes.append(min(inside, key=lambda m: abs(2 * m - low - high)))
     return sizes

@@ -171,6 +171,7 @@ def _encode(
     tensor_map: TensorMap, address: int, dtype: str, extents: tuple[int, int, int]
 ) -> bytes:
     pitch = extents[0] * ELEMENT_BYTES[dtype]
+    box = tensor_map.box_columns, tensor_map.rows_of_box(extents[1]), 1
     data_type, swizzle = TMA_TYPES[dtype], TMA_SWIZZLES[tensor_map.swizzle_bytes]
     encoded = checked(
         driver.cuTensorMapEncodeTiled(
@@ -179,7 +180,7 @@ def _encode(
             address,
             list(map(driver.cuuint64_t, extents)),
             list(map(driver.cuuint64_t, (pitch, pitch * extents[1]))),
-            list(map(driver.cuuint32_t, (tensor_map.box_columns, tensor_map.box_rows, 1))),
+            list(map(driver.cuuint32_t, box)),
             list(map(driver.cuuint32_t, (1, 1, 1))),
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from types import MappingProxyType
 
 from tiletune.hardware.architectures import ARCHITECTURES
 from tiletune.hardware.mma_atoms import wgmma_name
@@ -23,6 +24,7 @@ from tiletune.model.problem import Problem
 _SWIZZLE_CHUNK_BYTES = 16
 _MIDDLING_TILE = 128
 _MOST_ROWS_OF_A_STREAM = 384
+_MOST_ROWS_WITH_COSTLY_EDGES = 1024
 
 # When each operand is read about once, order hardly matters, and L2 need not keep anything.
 _FOR_STREAMING: KnobValues = {
@@ -55,6 +57,7 @@ class Sm90Family(Family):
     archs = ("sm90",)
     cutting_knobs = CUTTING_KNOBS
     cost_factors = COST_FACTORS
+    for_ragged_sizes = MappingProxyType({"edges": ("overlap",)})
     constants = Constants()
     knobs = (
         count_knob("tile_m", "rows of the CTA tile", 128, (64, 128, 192, 256)),
@@ -93,6 +96,13 @@ class Sm90Family(Family):
             ("dependent",),
             others=("plain",),
         ),
+        choice_knob(
+            "edges",
+            "whether a tile that overhangs is filled with zeros, or moves inward",
+            "zeros",
+            ("zeros",),
+            others=("overlap",),
+        ),
     )
 
     def describe(self, config: Config, arch: str, operation: Operation) -> Description:
@@ -104,8 +114,13 @@ class Sm90Family(Family):
     def values_for(self, problem: Problem) -> KnobValues:
         tiles = problem.batch * -(-problem.m // _MIDDLING_TILE) * -(-problem.n // _MIDDLING_TILE)
         short_side = min(problem.m, problem.n)
-        values = {"tile_k": tuple(depth // ELEMENT_BYTES[problem.dtype] for depth in (128, 256))}
-        if short_side < _MIDDLING_TILE or tiles <= ARCHITECTURES["sm90"].usual_sm_count:
+        depths = tuple(depth // ELEMENT_BYTES[problem.dtype] for depth in (128, 256))
+        values: dict[str, tuple[KnobValue, ...]] = {"tile_k": depths}
+        has_few_tiles = short_side < _MIDDLING_TILE or tiles <= ARCHITECTURES["sm90"].usual_sm_count
+        is_ragged = any(x % _MIDDLING_TILE and x not in (16, 32, 64) for x in problem.extents[:2])
+        if is_ragged and (has_few_tiles or short_side <= _MOST_ROWS_WITH_COSTLY_EDGES):
+            values |= self.for_ragged_sizes
+        if has_few_tiles:
             return {**_FOR_FEW_TILES, **values}
         return {**_FOR_STREAMING, **values} if short_side <= _MOST_ROWS_OF_A_STREAM else values
 

@@ -100,6 +100,8 @@ def terms_of(knobs: Knobs, problem: Problem) -> Terms:
     a_rereads, b_rereads = 1 - 1 / across, 1 - 1 / down
     overhang_m = min(m, down * m * cluster_m - problem.m) / cluster_n
     overhang_n = min(n, across * n * cluster_n - problem.n) / cluster_m
+    fills_edges = not plan.overlaps_edges
+    loaded_rows = (m if fills_edges else min(m, problem.m)) + n
     return Terms(
         steps=waves * -(-problem.k // (k * plan.splits)) * stage_steps,
         steps_in_flight=max(0.5, plan.stages - 1) * stage_steps,
@@ -109,8 +111,8 @@ def terms_of(knobs: Knobs, problem: Problem) -> Terms:
         exposed_epilogues=1 if plan.teams > 1 else waves,
         mma_cycles=atoms * plan.atom_n / 2,
         operand_read_cycles=atoms * (WGMMA_M + plan.atom_n) * WGMMA_K_BYTES / CACHE_LINE_BYTES,
-        loaded_bytes=(m + n) * WGMMA_K_BYTES,
-        overhang_bytes=(overhang_m + overhang_n) * WGMMA_K_BYTES / waves,
+        loaded_bytes=loaded_rows * WGMMA_K_BYTES,
+        overhang_bytes=(overhang_m + overhang_n) * WGMMA_K_BYTES / waves * fills_edges,
         l2_bytes=a_bytes + b_bytes,
         reread_bytes=a_bytes * a_share * a_rereads + b_bytes * (1 - a_share) * b_rereads,
         tile_out_bytes=min(m, problem.m) * n * plan.out_bytes,

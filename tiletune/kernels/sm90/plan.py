@@ -42,6 +42,7 @@ class Plan(NamedTuple):
     stages: int
     cluster: tuple[int, int]
     splits: int
+    overlaps_edges: bool
 
     @classmethod
     def of(cls, knobs: Mapping[str, KnobValue], operation: Operation) -> "Plan":
@@ -54,6 +55,7 @@ class Plan(NamedTuple):
             int(knobs["stages"]),
             grid_of(knobs["cluster"]),
             int(knobs["split_k"]),
+            knobs.get("edges") == "overlap",
         )
 
     @property

@@ -64,6 +64,13 @@ DEVICE void produce(Pipeline pipeline, Scheduler scheduler, const TensorMap& a_m
   const ShareOfB b(b_map, place.m, same_columns);
   const int first_k = scheduler.first_k_tile * kTileK;
   const int end_k = first_k + scheduler.k_tiles * kTileK;
+#if OVERLAPPING_EDGES
+  // Of an A with fewer rows than the tile, the box takes only those, and the others idle.
+  constexpr int kShareLines = TileA::kLines / kClusterN;
+  const int lines = kAIsKMajor ? min(scheduler.rows, kTileM) : TileA::kLines;
+  const int loaded_lines = ceil_div(lines, kShareLines) * min(lines, kShareLines);
+  const u32 stage_bytes = loaded_lines * TileA::kSlabs * kSwizzleBytes + TileB::kBytes;
+#endif
 
   // Safe before the previous kernel ends: whatever it still writes also goes through L2.
   if constexpr (kPrefetchTiles > 0) prefetch_first_tiles(scheduler, a, b);
@@ -76,8 +83,13 @@ DEVICE void produce(Pipeline pipeline, Scheduler scheduler, const TensorMap& a_m
     for (int k = first_k; k < end_k; k += kTileK, pipeline.advance()) {
       pipeline.wait_until_empty();
       const u32 full = pipeline.full_barrier();
+#if OVERLAPPING_EDGES
+      barrier_arrive_and_expect(full, stage_bytes);
+      if (a.first_line < lines) a.load(pipeline.a_tile(), origin.batch, origin.m, k, full);
+#else
       barrier_arrive_and_expect(full, kStageBytes);
       a.load(pipeline.a_tile(), origin.batch, origin.m, k, full);
+#endif
       b.load(pipeline.b_tile(), origin.batch, origin.n, k, full);
     }
   }

@@ -6,15 +6,15 @@ from tiletune.hardware.mma_atoms import WGMMA_K_BYTES
 from tiletune.kernels.sm90.plan import CHUNK_BUFFERS, CHUNK_ROWS, PRODUCER_THREADS, Plan
 from tiletune.kernels.source import OUTPUT_ARGUMENTS, cuda_file, shared_preamble
 from tiletune.model.config import Config
-from tiletune.model.kernel import Kernel, Launch, TensorMap, Workspace
+from tiletune.model.kernel import Kernel, Launch, ShrinkingTensorMap, TensorMap, Workspace
 from tiletune.model.operation import Operation
 
 _PARTS = (
     *("ptx", "tma", "scheduler", "pipeline", "producer", "block_scales", "mainloop"),
     *("epilogue", "early_terms", "split_k"),
 )
-# A kernel has these parts, and the sections that are named after them, only if it needs them.
-_FEATURES = ("block_scales", "early_terms")
+# A kernel has these only with the feature of that name.
+_OPTIONAL_PARTS = ("block_scales", "early_terms")
 
 
 def render(config: Config, operation: Operation) -> Kernel:
@@ -26,7 +26,7 @@ def render(config: Config, operation: Operation) -> Kernel:
         "kEvictFirst": config.knobs["l2_policy"] == "evict_first",
     }
     features = _features(plan)
-    parts = [part for part in _PARTS if part in features or part not in _FEATURES]
+    parts = [part for part in _PARTS if part in features or part not in _OPTIONAL_PARTS]
     sections = frozenset(map(str.upper, features))
     for its_constants in features.values():
         constants |= its_constants
@@ -48,6 +48,9 @@ def _features(plan: Plan) -> dict[str, dict[str, int]]:
     features: dict[str, dict[str, int]] = {}
     if plan.operation.scales == "block":
         features["block_scales"] = {"kSpanN": plan.span_n}
+    if plan.overlaps_edges:
+        # A span of block scales must not move across the edge of a block.
+        features["overlapping_edges"] = {"kColumnStep": plan.span_n if plan.scale_bytes else 1}
     if has_rows or has_bias:
         features["early_terms"] = {
             "kRowScales": has_rows,
@@ -106,10 +109,11 @@ def _launch(plan: Plan, dependent: bool) -> Launch:
     a_lines = tile_m if plan.operation.a_major == "k" else tile_k
     b_lines = tile_n if plan.operation.b_major == "k" else tile_k
     slab = plan.swizzle_bytes // plan.element_bytes, plan.swizzle_bytes
+    shrinks = plan.overlaps_edges and plan.operation.a_major == "k"
     return Launch(
         entry="gemm",
         arguments=(
-            TensorMap("a", a_lines // plan.cluster[1], *slab),
+            (ShrinkingTensorMap if shrinks else TensorMap)("a", a_lines // plan.cluster[1], *slab),
             TensorMap("b", b_lines // plan.cluster[0], *slab),
             TensorMap("d", CHUNK_ROWS, plan.chunk_n, plan.chunk_n * plan.out_bytes),
             Workspace(plan.workspace_bytes),
