@@ -56,10 +56,10 @@ def captured(step: Callable[[], torch.Tensor]) -> tuple[Callable[[], None], torc
     return graph.replay, logits
 
 
-def race(steps: list[Callable[[], object]]) -> list[float]:
+def race(steps: list[Callable[[], object]], rounds: int = ROUNDS) -> list[float]:
     """Median milliseconds, with the order shuffled in each round."""
     spans, shuffler = [[] for _ in steps], random.Random(0)
-    for _ in range(WARM_UP_ROUNDS + ROUNDS):
+    for _ in range(WARM_UP_ROUNDS + rounds):
         for index in shuffler.sample(range(len(steps)), len(steps)):
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
             start.record()

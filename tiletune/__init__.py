@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     from tiletune.runtime.matmul import matmul as matmul
     from tiletune.runtime.matmul import use_kernels as use_kernels
     from tiletune.runtime.matmul import which_kernel as which_kernel
+    from tiletune.runtime.patching import patch as patch
+    from tiletune.runtime.patching import unpatch as unpatch
     from tiletune.runtime.pytorch import linear as linear
-    from tiletune.runtime.pytorch import patch as patch
-    from tiletune.runtime.pytorch import unpatch as unpatch
     from tiletune.search.diagnose import diagnose as diagnose
     from tiletune.search.replay import replay as replay
     from tiletune.search.tune import resume as resume
@@ -87,7 +87,8 @@ _EXPORTS = {
 __all__ = list(_EXPORTS)
 
 # Not in __all__, because PyTorch is optional.
-_EXPORTS |= dict.fromkeys(("linear", "patch", "unpatch"), "tiletune.runtime.pytorch")
+_EXPORTS["linear"] = "tiletune.runtime.pytorch"
+_EXPORTS |= dict.fromkeys(("patch", "unpatch"), "tiletune.runtime.patching")
 
 
 def __getattr__(name: str) -> object:

@@ -13,7 +13,7 @@ from tiletune.model.layer import MAX_TOKENS, Layer, TokenRange
 from tiletune.model.operation import Operation
 
 LAYER = Layer(4096, 4096, Operation())
-WIDE, NARROW = SM90.config(), SM90.config(tile_n=128)
+WIDE, NARROW = (SM90.config(tile_n=columns, edges="overlap") for columns in (256, 128))
 
 
 def spans(races, layer=LAYER):
@@ -37,6 +37,18 @@ def test_far_sizes_and_m_major_ones_speak_only_for_themselves(high, a_major):
     races = {m: Race({WIDE: 1}, 20) for m in (64, high)}
     layer = LAYER._replace(operation=Operation(a_major=a_major))
     assert spans(races, layer) == [(64, 64, WIDE.id), (high, high, WIDE.id)]
+
+
+def test_a_final_of_other_kernels_speaks_only_for_its_own_size():
+    races = {m: Race({WIDE: 10}, 20) for m in (1, 16, 32, 64)}
+    races[32] = Race({NARROW: 9}, 20)
+    assert spans(races) == [(1, 31, WIDE.id), (32, 32, NARROW.id), (33, 64, WIDE.id)]
+
+
+def test_a_kernel_that_fills_its_edges_is_not_trusted_at_ragged_sizes():
+    filling = SM90.config()
+    races = {m: Race({filling: 10}, 20) for m in (1, 16, 32)}
+    assert spans(races) == [(1, 16, filling.id), (32, 32, filling.id)]
 
 
 def test_ours_runs_where_cublas_cannot():

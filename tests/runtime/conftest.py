@@ -8,7 +8,8 @@ from tiletune.runtime import device
 @pytest.fixture(autouse=True)
 def own_kernels(db, monkeypatch):
     monkeypatch.delenv("TILETUNE_BUNDLE", raising=False)
-    tiletune.use_kernels(db=db)
+    monkeypatch.setenv("TILETUNE_DB", str(db))
+    tiletune.use_kernels()
 
 
 @pytest.fixture
@@ -16,7 +17,7 @@ def crown(db):
     """Stores a MADE-UP final that one config wins on the first GPU, and returns its id."""
 
     def store(knobs, *shapes, cublas_us=20, **variant):
-        config = SM90.config(**knobs)
+        config = SM90.config(edges="overlap", **knobs)
         for shape in shapes:
             with made_up_job(db, shape, device.find_gpus([0])[0], **variant) as job:
                 job.measured(config, 10)

@@ -144,11 +144,25 @@ def test_a_compiled_model_chooses_by_m_at_each_call(crown, driver):
         assert len(driver.workspaces) == 2
 
 
+def test_autograd_learns_that_out_was_overwritten(crown):
+    crown(SHORT, RANGE[1])
+    out, factor = integers(16, N), integers(16, N).requires_grad_()
+    loss = (out * factor).sum()
+    tiletune.matmul(integers(16, K), integers(N, K), out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_database_that_is_named_must_exist(db):
+    with pytest.raises(tiletune.InputError, match="no database at"):
+        tiletune.use_kernels(db=db)
+
+
 X, W, ONE = torch.ones(4, 256), torch.ones(8, 256), torch.ones(())
 BAD_CALLS = {
     "x must be a CuPy array or a PyTorch tensor, not ndarray": (np.ones((4, 8)), W, {}),
-    "and w is a list": (X, [1], {}),
-    "and w is a ndarray": (X, np.ones((8, 256)), {}),
+    "not Tensor and list": (X, [1], {}),
+    "and bias is a ndarray": (X, W, {"bias": np.ones(8)}),
     r"not \[4, 256\] and \[256, 8\]": (X, W.T, {}),
     r"not \[\] and": (ONE, W, {}),
     "x is float16, and w is float32": (X.half(), W, {}),
@@ -156,6 +170,7 @@ BAD_CALLS = {
     "out must be contiguous": (X, W, {"out": torch.ones(8, 4).T}),
     "out cannot be given": (X, W.clone().requires_grad_(), {"out": torch.ones(4, 8)}),
     "scales are for float8_e4m3fn": (X, W, {"x_scale": ONE, "w_scale": ONE}),
+    "contiguous \\[N, K": (X.to(FP8), W.T.contiguous().T.to(FP8), {"x_scale": ONE, "w_scale": ONE}),
     "needs both": (X.to(FP8), W.to(FP8), {"x_scale": ONE}),
     "must be float32": (X.to(FP8), W.to(FP8), {"x_scale": ONE, "w_scale": ONE.half()}),
     r"\[4, 2\] and \[1, 2\] for blocks": (X.to(FP8), W.to(FP8), {"x_scale": X, "w_scale": ONE}),

@@ -2,12 +2,14 @@
 
 import copy
 import pickle
+from functools import partial
 
 import pytest
 
 import tiletune
 
 torch = pytest.importorskip("torch")
+forward_ad = torch.autograd.forward_ad
 
 
 def operands(**options):
@@ -31,9 +33,53 @@ def test_gradients_are_right(dtype):
     assert torch.autograd.gradcheck(tiletune.matmul, given[:2])
 
 
+def test_forward_gradients_and_transforms_are_right():
+    x, w, _ = (each.contiguous() for each in operands())
+    for product in (tiletune.linear, tiletune.matmul):
+        assert torch.allclose(torch.func.jvp(partial(product, w=w), (x,), (x,))[1], x @ w.T)
+        assert torch.allclose(torch.vmap(partial(product, w=w))(x), x @ w.T)
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(product(forward_ad.make_dual(x, x), w)).tangent
+        assert torch.allclose(tangent, x @ w.T)
+
+
+def test_nested_tensors_are_left_to_pytorch():
+    x, w, _ = operands()
+    nested = torch.nested.nested_tensor([x[0], x[1, :2]], layout=torch.jagged)
+    assert torch.allclose(tiletune.linear(nested, w).unbind()[1], x[1, :2] @ w.T)
+
+
+def test_a_trace_and_an_export_hold_the_op():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x, w, _ = operands()
+    assert "tiletune.linear" in make_fx(lambda x, w: tiletune.matmul(x, w))(x, w).code
+    tiletune.patch(model := torch.nn.Linear(8, 3))
+    assert "tiletune.linear" in str(torch.export.export(model, (x,)).graph)
+
+
+def test_a_hook_that_holds_forward_follows_the_patch():
+    layer = torch.nn.Linear(8, 3)
+    layer._old_forward = layer.forward
+    layer.forward = lambda x: layer._old_forward(x)
+    tiletune.patch(layer)
+    assert layer._old_forward.__qualname__ == "TunedLinear.forward"
+    tiletune.unpatch(layer)
+    assert layer._old_forward.__qualname__ == "Linear.forward"
+
+
+def test_a_layer_that_the_op_cannot_run_is_left_alone():
+    model = torch.nn.Sequential(
+        torch.nn.Linear(8, 8).to(torch.float8_e4m3fn), torch.nn.Linear(8, 8)
+    )
+    assert [layers.names for layers in tiletune.patch(model)] == [["1"]]
+    assert type(model[0]) is torch.nn.Linear
+
+
 def test_autocast_works_as_it_does_for_linear():
     with torch.autocast("cpu", torch.bfloat16):
         assert torch.equal(tiletune.linear(*operands()), torch.nn.functional.linear(*operands()))
+        assert tiletune.matmul(*operands()).dtype == torch.bfloat16
 
 
 def test_patching_changes_no_weight_and_can_be_undone():

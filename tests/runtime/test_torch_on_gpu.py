@@ -71,6 +71,14 @@ def test_cublas_runs_where_it_won_and_where_nothing_was_measured(crown):
     assert tiletune.matmul(integers(0, K), w).shape == (0, N)
 
 
+def test_autocast_reaches_our_kernel(crown):
+    crown(SHORT, *RANGE)
+    x, w = integers(16, K), integers(N, K)
+    for dtype in (torch.bfloat16, torch.float16):
+        with torch.autocast("cuda", dtype):
+            assert torch.equal(tiletune.matmul(x.float(), w), expected(x.to(dtype), w.to(dtype)))
+
+
 def test_float32_is_cut_to_tf32_only_where_pytorch_would(crown, monkeypatch):
     crown({"tile_k": 32}, RANGE[1], dtype="tf32")
     x, w = integers(16, K, dtype=torch.float32), integers(N, K, dtype=torch.float32)
@@ -97,7 +105,7 @@ def test_threads_on_their_own_streams_do_not_disturb_each_other(crown, knobs):
 
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(count_wrong, inputs)) == [0] * 4
-        # This thread has never touched CUDA.
+    # This thread has never touched CUDA.
     with ThreadPoolExecutor(1) as threads:
         out = torch.empty_like(expected(inputs[0], w))
         threads.submit(tiletune.matmul, inputs[0], w, out=out).result()

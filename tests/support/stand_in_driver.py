@@ -11,7 +11,7 @@ import torch
 from cuda.bindings import driver
 
 from tests.support.stand_in import STAND_IN
-from tiletune.runtime import device, planner, pytorch, sources, torch_arrays
+from tiletune.runtime import device, patching, planner, sources, torch_arrays
 
 SUCCESS = driver.CUresult.CUDA_SUCCESS
 _ARGUMENTS = ("a", "b", "d_map", "workspace", "d", "c", "bias", "a_scale", "b_scale")
@@ -95,6 +95,6 @@ def install(patch):
     patch.setattr(torch_arrays, "stream", lambda index: state.stream)
     for module in (device, sources):
         patch.setattr(module, "find_gpus", lambda devices=None: [STAND_IN])
-    for module in (planner, pytorch):
+    for module in (patching, planner):
         patch.setattr(module, "device_at", device_at)
     return state

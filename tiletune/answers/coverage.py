@@ -1,7 +1,7 @@
 """Which kernel serves each M of a layer, worked out from the finals at some values of M.
 
-At a measured M it is the final's winner. Between two that are close, a kernel must have raced at
-both. Its time there rises in steps, a wave of tiles at a time, which the family's model knows. The
+At a measured M it is the final's winner. Between two that are close, a kernel must have raced on
+both sides. Its time rises in steps, a wave of tiles at a time, which the family's model knows. The
 model is corrected to the two measurements, and cuBLAS is given a straight line between its own.
 """
 
@@ -23,6 +23,8 @@ from tiletune.model.layer import FEWEST_DISTINCT_TOKENS, Layer, Span
 from tiletune.model.outcome import RUN_FAILURE_STATUSES, WORKER_LOST
 
 _STEPS_PER_DOUBLING = 16
+# Wider than a gap, because a final of other kernels may have taken the place of a race.
+_WIDEST_BRACKET = 4
 # An estimate is no better than this, so a smaller lead starts no new span.
 _LEAST_LEAD = 1.01
 
@@ -77,9 +79,7 @@ class Coverage:
                 and is_current(outcomes, entry.measurement, self.families)
             ]
             if finalists and scope.problem and (final := finalists[0].final):
-                times_us = {
-                    self._whole(e.measurement.config): e.timing.median_us for e in finalists
-                }
+                times_us = {e.measurement.config: e.timing.median_us for e in finalists}
                 self.races[scope.problem.m] = Race(
                     times_us, final.cublas.median_us if final.cublas else None
                 )
@@ -108,10 +108,12 @@ class Coverage:
     def spans(self) -> list[Span]:
         """In order. An M that is in none has no measurement near it."""
         pieces = [Span(m, m, self._choose(race)) for m, race in self.races.items()]
-        for low, high in self.gaps():
-            before = self._choose(self.races[low])
-            for first, last in steps_between(low, high):
-                before = self._choose(self._estimate(low, high, first, last), before)
+        for gap in self.gaps():
+            before, brackets = self._choose(self.races[gap[0]]), self._brackets(*gap)
+            for first, last in steps_between(*gap) if brackets else ():
+                # Ours take as long at a step's first M as at its last, but cuBLAS may not.
+                ours = {c: self._estimate_us(c, bracket, last) for c, bracket in brackets.items()}
+                before = self._choose(Race(ours, self._estimate_cublas_us(gap, first)), before)
                 pieces.append(Span(first, last, before))
         joined: list[Span] = []
         for piece in sorted(pieces, key=lambda each: each.first):
@@ -133,9 +135,6 @@ class Coverage:
             spans.append(SpanReport(*span, measured, min(ratios, default=None)))
         return LayerReport(str(self.layer), self.gpu.name, spans)
 
-    def _whole(self, stored: Config) -> Config:
-        return self.families[stored.family].config(**stored.knobs)
-
     def _trusted(self, race: Race) -> dict[Config, float]:
         return {config: us for config, us in race.times_us.items() if config not in self.failed}
 
@@ -147,21 +146,41 @@ class Coverage:
         }
         return min(ahead, key=ahead.__getitem__, default=None)
 
-    def _estimate(self, low: int, high: int, first: int, last: int) -> Race:
-        """Ours take as long at the step's first M as at its last, but cuBLAS may not."""
-        below, above, share = self.races[low], self.races[high], (last - low) / (high - low)
-        times_us = {}
-        for config in (each for each in below.times_us if each in above.times_us):
-            predict_us = self.families[config.family].predict_us
-            at_low, at_high, here = (
-                predict_us(config, self.layer.at(each), self.arch) or 1
-                for each in (low, high, last)
+    def _brackets(self, low: int, high: int) -> dict[Config, tuple[int, int]]:
+        """For each kernel that may serve a gap, the nearest sizes around it at which it raced."""
+        raced: dict[Config, list[int]] = {}
+        for m in sorted(self.races):
+            for config in self._trusted(self.races[m]):
+                raced.setdefault(config, []).append(m)
+        return {
+            config: (below, above)
+            for config, sizes in raced.items()
+            if high <= FEWEST_DISTINCT_TOKENS or self._suits_ragged_sizes(config)
+            for below, above in pairwise(sizes)
+            if below <= low
+            and high <= above <= _WIDEST_BRACKET * max(below, FEWEST_DISTINCT_TOKENS)
+        }
+
+    def _suits_ragged_sizes(self, config: Config) -> bool:
+        wanted = self.families[config.family].for_ragged_sizes
+        return all(config.knobs[name] in values for name, values in wanted.items())
+
+    def _estimate_us(self, config: Config, bracket: tuple[int, int], m: int) -> float:
+        def predict_us(size: int) -> float:
+            return (
+                self.families[config.family].predict_us(config, self.layer.at(size), self.arch) or 1
             )
-            errors = below.times_us[config] / at_low, above.times_us[config] / at_high
-            times_us[config] = here * (errors[0] + share * (errors[1] - errors[0]))
-        ends = [race.cublas_us for race in (below, above) if race.cublas_us]
-        share = (first - low) / (high - low)
-        return Race(times_us, ends[0] + share * (ends[-1] - ends[0]) if ends else None)
+
+        errors = [self.races[end].times_us[config] / predict_us(end) for end in bracket]
+        return predict_us(m) * _between(errors, bracket, m)
+
+    def _estimate_cublas_us(self, gap: tuple[int, int], m: int) -> float | None:
+        ends = [time_us for end in gap if (time_us := self.races[end].cublas_us)]
+        return _between(ends, gap, m) if ends else None
+
+
+def _between(values: Sequence[float], ends: tuple[int, int], m: int) -> float:
+    return values[0] + (m - ends[0]) / (ends[1] - ends[0]) * (values[-1] - values[0])
 
 
 def steps_between(low: int, high: int) -> Iterator[tuple[int, int]]:

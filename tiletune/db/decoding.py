@@ -20,7 +20,9 @@ def config_of(config_id: str, family: str, knobs_json: str) -> Config:
 @lru_cache(maxsize=16384)
 def _knobs(family: str, knobs_json: str) -> dict[str, KnobValue]:
     stored = dict(json.loads(knobs_json))
-    return stored | {name: v for name, v in LATER_KNOBS.get(family, {}).items() if name not in stored}
+    return stored | {
+        name: v for name, v in LATER_KNOBS.get(family, {}).items() if name not in stored
+    }
 
 
 def conditions_of(card: str | None, *others: Any) -> Conditions | None:

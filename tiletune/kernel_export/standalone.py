@@ -7,7 +7,16 @@ from tiletune.hardware.tensor_maps import TMA_SWIZZLES, TMA_TYPES
 from tiletune.kernel_export.rendering import render
 from tiletune.kernels import FAMILIES
 from tiletune.model.config import Config
-from tiletune.model.kernel import Argument, Extent, Factor, Kernel, Pointer, ShrinkingTensorMap, TensorMap, Workspace
+from tiletune.model.kernel import (
+    Argument,
+    Extent,
+    Factor,
+    Kernel,
+    Pointer,
+    ShrinkingTensorMap,
+    TensorMap,
+    Workspace,
+)
 from tiletune.model.operation import ELEMENT_BYTES, Operation
 from tiletune.model.problem import MAX_EXTENT
 

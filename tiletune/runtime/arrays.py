@@ -65,8 +65,14 @@ class Arrays(Protocol):
 
     def allows_tf32(self) -> bool: ...
 
-    def is_traced(self, x: Array, w: Array, bias: Array) -> bool:
-        """By a compiler or by autograd, which must then see the call."""
+    def note_change(self, out: Array) -> None:
+        """Tells autograd that the array is written."""
+
+    def free_cache(self) -> None:
+        """Gives the driver back the memory that the library holds unused."""
+
+    def is_traced(self, x: Array, w: Array, bias: Array, out: Array) -> bool:
+        """By a compiler, autograd, autocast or a tensor subclass, which must then see the call."""
 
 
 def arrays_of(x: Array) -> Arrays:

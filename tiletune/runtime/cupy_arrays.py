@@ -60,5 +60,13 @@ def allows_tf32() -> bool:
     return os.environ.get("CUPY_TF32", "0") not in ("", "0")
 
 
-def is_traced(x: Array, w: Array, bias: Array) -> bool:
+def note_change(out: Array) -> None:
+    pass
+
+
+def free_cache() -> None:
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+def is_traced(x: Array, w: Array, bias: Array, out: Array) -> bool:
     return False

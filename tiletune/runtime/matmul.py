@@ -29,13 +29,15 @@ def matmul(
     gives bf16. `out` must not overlap an input.
     """
     arrays = _libraries.get(type(x)) or _meet(x)
-    if arrays.is_traced(x, w, bias) and isinstance(w, arrays.TYPE):
+    if arrays.is_traced(x, w, bias, out):
         if out is not None:
             raise InputError("out cannot be given where a gradient or a compiled graph is wanted")
         from tiletune.runtime.pytorch import linear
 
         return linear(x, w, bias, x_scale=x_scale, w_scale=w_scale)
     decision = decision_for(arrays, x, w, bias, x_scale, w_scale, out)
+    if out is not None:
+        arrays.note_change(out)
     return decision.plan.run(x, w, bias, x_scale, w_scale, out)
 
 

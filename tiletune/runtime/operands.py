@@ -41,7 +41,9 @@ def problem_of(views: Views, allows_tf32: bool) -> Problem:
     _require("out", views.out, views.out_shape, out_dtype)
     if views.out and not views.out.is_dense:
         raise InputError("out must be contiguous")
-    # No GPU multiplies transposed FP8.
+    # No GPU multiplies transposed FP8, and a copy of the weights would cost more than the product.
+    if scales is not None and not w.is_dense:
+        raise InputError("in FP8, w must be a contiguous [N, K]")
     a_major, b_major = (
         other if view.is_transposed and not view.is_dense and scales is None else "k"
         for view, other in ((x, "m"), (w, "n"))

@@ -92,6 +92,9 @@ class DevicePlan(ABC):
             addresses = a_at, b_at, d_at, bias_at, a_scale_at, b_scale_at
             self._launch(addresses, arrays.stream(self._device.index), x)
 
+    def _workspace(self, owner: object, size: int, stream: int) -> int:
+        return self._device.workspaces.address(owner, size, stream, self._arrays.free_cache)
+
     def _queue_realigned(self, *given: Array) -> None:
         arrays = self._arrays
         aligned = [
@@ -117,7 +120,7 @@ class KernelPlan(DevicePlan):
 
     def _launch(self, addresses: tuple[int, ...], stream: int, x: Array) -> None:
         if size := self._workspace_bytes:
-            addresses += (self._device.workspaces.address(self._function, size, stream),)
+            addresses += (self._workspace(self._function, size, stream),)
         if self._launcher:
             self._launcher.aim(addresses)
         else:
@@ -153,7 +156,7 @@ class CublasLtPlan(DevicePlan):
             workspace = arrays.scratch(x, (size,), arrays.dtype("uint8"))
             addresses += (arrays.address(workspace),)
         else:
-            addresses += (self._device.workspaces.address(LtMatmul, size, stream),)
+            addresses += (self._workspace(LtMatmul, size, stream),)
         if self._matmul is None:
             with self._device.entered():
                 matmul = LtMatmul(self._device.cublas_lt, self._problem, Addresses(*addresses), {})

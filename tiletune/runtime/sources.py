@@ -39,6 +39,10 @@ class BundleSource:
 
 class DatabaseSource:
     def __init__(self, db: Path | None) -> None:
+        if db is not None:
+            from tiletune.runtime.stored_tables import require_database
+
+            require_database(db)
         self._db = db
         self._tables: dict[tuple[Layer, GpuModel], Table] = {}
 

@@ -1,17 +1,26 @@
 """Builds a layer's table from the results in a database."""
 
+from pathlib import Path
+
 from tiletune.answers.coverage import Coverage
 from tiletune.db.database import Location, reading
-from tiletune.db.location import SHIPPED
+from tiletune.db.location import SHIPPED, locate
 from tiletune.db.outcomes import Outcomes
 from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.compiler import compile_source
 from tiletune.kernels import FAMILIES
 from tiletune.model.config import Config
+from tiletune.model.errors import InputError
 from tiletune.model.gpu import Gpu
 from tiletune.model.kernel import Kernel
 from tiletune.model.layer import Layer
 from tiletune.runtime.bundle import BuiltKernel, Table
+
+
+def require_database(db: Location) -> None:
+    """A mistyped name would else read as an empty database, and leave everything to cuBLAS."""
+    if isinstance(place := locate(db), Path) and not place.is_file():
+        raise InputError(f"there is no database at {place}")
 
 
 def look_up(layer: Layer, gpu: Gpu, db: Location) -> Table:

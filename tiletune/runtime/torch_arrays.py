@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from tiletune.runtime.arrays import DTYPE_NAMES, DTYPES, Array, View
 
@@ -57,7 +58,8 @@ def multiply(x: Array, w: Array, bias: Array, out: Array) -> Array:
         return torch.nn.functional.linear(x, w, bias)
     if bias is None:
         return torch.matmul(x, w.T, out=out)
-    return out.copy_(torch.nn.functional.linear(x, w, bias))
+    with torch.autocast(x.device.type, enabled=False):
+        return out.copy_(torch.nn.functional.linear(x, w, bias))
 
 
 def allows_tf32() -> bool:
@@ -65,11 +67,30 @@ def allows_tf32() -> bool:
 
 
 def is_plain(array: Array) -> bool:
-    return type(array) in _PLAIN
+    return type(array) in _PLAIN and array.layout == torch.strided and not array.is_nested
 
 
-def is_traced(x: Array, w: Array, bias: Array) -> bool:
+def note_change(out: Array) -> None:
+    torch.autograd.graph.increment_version(out)
+
+
+def free_cache() -> None:
+    torch.cuda.empty_cache()
+
+
+def is_transformed() -> bool:
+    """By forward-mode autograd or torch.func, for which the op has no rules."""
+    return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
+
+
+def is_traced(x: Array, w: Array, bias: Array, out: Array) -> bool:
     if torch.compiler.is_compiling() or type(x) not in _PLAIN or type(w) not in _PLAIN:
+        return True
+    if is_transformed() or x.is_nested:
+        return True
+    if out is None and (
+        torch._C._is_any_autocast_enabled() or torch._C._len_torch_dispatch_stack()
+    ):
         return True
     wants_gradient = x.requires_grad or w.requires_grad or getattr(bias, "requires_grad", False)
     return bool(wants_gradient and torch.is_grad_enabled())

@@ -64,13 +64,15 @@ class Workspaces:
         self._in_use: dict[Hashable, int] = {}
         self._of_graphs: defaultdict[Hashable, dict[Hashable, _GraphWatch]] = defaultdict(dict)
 
-    def address(self, owner: Hashable, size: int, stream: int) -> int:
+    def address(
+        self, owner: Hashable, size: int, stream: int, make_room: Callable[[], None]
+    ) -> int:
         capture = capture_of(stream)
         thread = get_ident() if stream == _PER_THREAD_STREAM else None
         key = owner, stream, thread, capture.id if capture else None
         with self._lock:
             if key not in self._in_use:
-                self._in_use[key] = self._left_by_a_graph(owner) or self._allocate(size)
+                self._in_use[key] = self._left_by_a_graph(owner) or self._allocate(size, make_room)
                 if capture:
                     self._of_graphs[owner][key] = _GraphWatch(capture.graph)
             return self._in_use[key]
@@ -83,10 +85,14 @@ class Workspaces:
         del watches[key]
         return self._in_use.pop(key)
 
-    def _allocate(self, size: int) -> int:
+    def _allocate(self, size: int, make_room: Callable[[], None]) -> int:
         """Cleared on a stream of its own, which keeps that out of any graph."""
         with self._entered():
-            memory = checked(driver.cuMemAlloc(size))
+            allocated = driver.cuMemAlloc(size)
+            if allocated[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                make_room()
+                allocated = driver.cuMemAlloc(size)
+            memory = checked(allocated)
             side = checked(driver.cuStreamCreate(int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
             checked(driver.cuMemsetD8Async(memory, 0, size, side))
             checked(driver.cuStreamSynchronize(side))

@@ -137,8 +137,13 @@ def _reach(tensor: dict[str, Any]) -> str:
     if strategy == "block":
         # Older checkpoints have "128x128" in place of a list.
         block = tensor.get("block_structure")
-        return f"block of {'x'.join(map(str, _list(block))) or block!s:.20}"
+        return _block_of(block)
     return f"block of 1x{size!s:.20}" if "group" in strategy else strategy
+
+
+def _block_of(extents: object) -> str:
+    written = "x".join(str(extent).removesuffix(".0") for extent in _list(extents))
+    return f"block of {written or extents!s:.20}"
 
 
 def _table(value: object) -> dict[str, Any]:
