@@ -241,6 +241,7 @@ def operations(workload):
     ("quantization", "term"),
     [
         (DEEPSEEK, "block_scales"),
+        (DEEPSEEK | {"weight_block_size": [128.0, 128.0]}, "block_scales"),
         (compressed((BLOCK, GROUP)), "block_scales"),
         (compressed((BLOCK | {"block_structure": "128x128"}, GROUP)), "block_scales"),
         (modelopt("fp8_pb_wo"), "block_scales"),

@@ -20,37 +20,37 @@ _HALF_AN_SM = ARCHITECTURES["sm90"].shared_bytes_per_block // 2
 class Constants(NamedTuple):
     """From benchmarks/fit_times.py. Rates are bytes a cycle, and costs are shares of the time."""
 
-    launch_cycles: float = 3010
-    cluster_cycles: float = 180
-    stage_cycles: float = 18.5
-    latency_cycles: float = 166
-    multicast_latency_cycles: float = 75.9
-    split_cycles: float = 1260
-    cycles_per_split: float = 20.6
-    sm_load_rate: float = 76.3
-    sm_store_rate: float = 60.3
-    sm_dram_rate: float = 133
-    l2_rate: float = 14100
-    dram_rate: float = 1780
-    workspace_rate: float = 1670
+    launch_cycles: float = 3050
+    cluster_cycles: float = 189
+    stage_cycles: float = 14.9
+    latency_cycles: float = 65.3
+    multicast_latency_cycles: float = 74
+    split_cycles: float = 1240
+    cycles_per_split: float = 22.2
+    sm_load_rate: float = 77.7
+    sm_store_rate: float = 62
+    sm_dram_rate: float = 114
+    l2_rate: float = 15500
+    dram_rate: float = 1760
+    workspace_rate: float = 1720
     # Each is what such a byte counts for, beside an ordinary one.
-    operand_read_weight: float = 0.606
-    overhang_weight: float = 0.72
-    reread_weight: float = 0.622
-    misaligned_weight: float = 1.51
-    output_weight: float = 1.19
-    narrow_chunk_weight: float = 0.576
+    operand_read_weight: float = 0.582
+    overhang_weight: float = 0.705
+    reread_weight: float = 0.813
+    misaligned_weight: float = 1.61
+    output_weight: float = 1.17
+    narrow_chunk_weight: float = 0.603
     # The higher, the more the slowest of things that overlap hides the others.
-    step_overlap: float = 3.24
-    memory_overlap: float = 3.39
-    narrow_swizzle_cost: float = 0.0506
-    shallow_cost: float = 0.0284
-    shallow_pingpong_cost: float = 0.0464
-    shared_sm_cost: float = 0.0134
-    ungrouped_cost: float = 0.00388
-    evicted_stream_gain: float = 0.026
-    evicted_reread_cost: float = 0.0964
-    evicted_output_cost: float = 0.0705
+    step_overlap: float = 3.14
+    memory_overlap: float = 3.31
+    narrow_swizzle_cost: float = 0.0495
+    shallow_cost: float = 0.029
+    shallow_pingpong_cost: float = 0.0468
+    shared_sm_cost: float = 0.0146
+    ungrouped_cost: float = 0.00383
+    evicted_stream_gain: float = 0.0285
+    evicted_reread_cost: float = 0.0859
+    evicted_output_cost: float = 0.0725
 
 
 class Terms(NamedTuple):
