@@ -4,6 +4,10 @@ import math
 import time
 from dataclasses import dataclass, field
 
+# However short the time, these are waited for. They are a strategy's best guesses, and later ones
+# whose binaries are cached would else overtake them, and be all that the problem gets.
+_OPENING_TRIALS = 4
+
 
 @dataclass
 class Budget:
@@ -12,16 +16,26 @@ class Budget:
     ends_at: float = math.inf
     asked: int = 0
     finished: int = 0
+    _opening: set[str] = field(default_factory=set)
     _started_at: float = field(default_factory=time.monotonic)
 
     @property
     def has_trials(self) -> bool:
-        return self.asked < self.trials
+        is_in_time = self.asked < _OPENING_TRIALS or time.monotonic() < self.ends_at
+        return self.asked < self.trials and is_in_time
+
+    def begin(self, config_id: str) -> None:
+        if self.asked < _OPENING_TRIALS:
+            self._opening.add(config_id)
+        self.asked += 1
+
+    def finish(self, config_id: str) -> None:
+        self._opening.discard(config_id)
+        self.finished += 1
 
     @property
     def is_out_of_time(self) -> bool:
-        """However short the time, a problem gets one outcome."""
-        return self.finished > 0 and time.monotonic() >= self.ends_at
+        return not self._opening and time.monotonic() >= self.ends_at
 
     @property
     def fraction(self) -> float:

@@ -198,8 +198,9 @@ class ProblemSearch:
         if job.request.strategy == "guided" and self.scope.gpu:
             room = min(room, max(self._budget.trials // _ROUNDS, _LEAST_ROUND, 2 * gpus))
         while self._budget.has_trials and len(self._in_flight) + len(self._held) < room:
-            self._budget.asked += 1
-            self._compile(self._study.ask())
+            config = self._study.ask()
+            self._budget.begin(config.id)
+            self._compile(config)
 
     def _compile(self, config: Config, is_baseline: bool = False) -> None:
         job, family, scope = self._job, self._family, self.scope.for_any_problem
@@ -251,4 +252,4 @@ class ProblemSearch:
                 self._run(*self._held.pop(0))
         else:
             self._study.tell(trial.config, time_us)
-            self._budget.finished += 1
+            self._budget.finish(trial.config.id)
