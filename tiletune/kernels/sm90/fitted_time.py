@@ -20,37 +20,37 @@ _HALF_AN_SM = ARCHITECTURES["sm90"].shared_bytes_per_block // 2
 class Constants(NamedTuple):
     """From benchmarks/fit_times.py. Rates are bytes a cycle, and costs are shares of the time."""
 
-    launch_cycles: float = 3050
-    cluster_cycles: float = 189
-    stage_cycles: float = 14.9
-    latency_cycles: float = 65.3
-    multicast_latency_cycles: float = 74
+    launch_cycles: float = 3040
+    cluster_cycles: float = 181
+    stage_cycles: float = 15.9
+    latency_cycles: float = 65.7
+    multicast_latency_cycles: float = 74.4
     split_cycles: float = 1240
-    cycles_per_split: float = 22.2
-    sm_load_rate: float = 77.7
-    sm_store_rate: float = 62
-    sm_dram_rate: float = 114
-    l2_rate: float = 15500
+    cycles_per_split: float = 21.4
+    sm_load_rate: float = 78.1
+    sm_store_rate: float = 62.5
+    sm_dram_rate: float = 112
+    l2_rate: float = 15300
     dram_rate: float = 1760
-    workspace_rate: float = 1720
+    workspace_rate: float = 1690
     # Each is what such a byte counts for, beside an ordinary one.
-    operand_read_weight: float = 0.582
-    overhang_weight: float = 0.705
-    reread_weight: float = 0.813
-    misaligned_weight: float = 1.61
+    operand_read_weight: float = 0.585
+    overhang_weight: float = 0.654
+    reread_weight: float = 0.809
+    misaligned_weight: float = 1.6
     output_weight: float = 1.17
-    narrow_chunk_weight: float = 0.603
+    narrow_chunk_weight: float = 0.609
     # The higher, the more the slowest of things that overlap hides the others.
     step_overlap: float = 3.14
     memory_overlap: float = 3.31
-    narrow_swizzle_cost: float = 0.0495
-    shallow_cost: float = 0.029
-    shallow_pingpong_cost: float = 0.0468
-    shared_sm_cost: float = 0.0146
-    ungrouped_cost: float = 0.00383
+    narrow_swizzle_cost: float = 0.0496
+    shallow_cost: float = 0.0292
+    shallow_pingpong_cost: float = 0.0465
+    shared_sm_cost: float = 0.0141
+    ungrouped_cost: float = 0.00384
     evicted_stream_gain: float = 0.0285
-    evicted_reread_cost: float = 0.0859
-    evicted_output_cost: float = 0.0725
+    evicted_reread_cost: float = 0.086
+    evicted_output_cost: float = 0.0736
 
 
 class Terms(NamedTuple):
@@ -98,8 +98,9 @@ def terms_of(knobs: Knobs, problem: Problem) -> Terms:
     # The larger operand comes from memory, and clusters that share its lines all wait for them.
     a_share = problem.m / (problem.m + problem.n)
     a_rereads, b_rereads = 1 - 1 / across, 1 - 1 / down
-    overhang_m = min(m, down * m * cluster_m - problem.m) / cluster_n
-    overhang_n = min(n, across * n * cluster_n - problem.n) / cluster_m
+    # A cluster waits for the CTA whose share of the lines overhangs the most.
+    overhang_m = min(m / cluster_n, down * m * cluster_m - problem.m)
+    overhang_n = min(n / cluster_m, across * n * cluster_n - problem.n)
     fills_edges = not plan.overlaps_edges
     loaded_rows = (m if fills_edges else min(m, problem.m)) + n
     return Terms(
