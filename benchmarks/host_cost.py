@@ -21,7 +21,7 @@ CALLS, ROUNDS = 200, 41
 
 def main(bundle: str | None = None) -> None:
     tiletune.use_kernels(bundle)
-    pool = torch.randn(N + CALLS * ROUNDS * 4, K, device="cuda", dtype=torch.bfloat16)
+    pool = torch.randn(N + CALLS * ROUNDS * 5, K, device="cuda", dtype=torch.bfloat16)
     choice = tiletune.which_kernel(pool[:M], pool[:N])
     assert choice.runs == "tiletune", choice
     contestants = {
@@ -29,6 +29,7 @@ def main(bundle: str | None = None) -> None:
         "tiletune.matmul": (tiletune.matmul, False),
         "F.linear": (torch.nn.functional.linear, False),
         "tiletune.linear": (tiletune.linear, False),
+        "the op": (torch.ops.tiletune.linear.default, False),
     }
     samples = {name: [] for name in contestants}
     # Every call gets tensors, and addresses of x and w, that no call has had.

@@ -22,6 +22,14 @@ def test_a_job_is_queued_with_the_servers_resources_and_can_be_cancelled(serving
     assert client.post("/api/jobs/1/cancel", headers=WITH_TOKEN).json()["state"] == "cancelled"
 
 
+def test_a_job_may_have_a_range_of_tokens_and_fp8_scales(serving, db):
+    client = serving(db)
+    queued = post(client, shape="1..32x64x128", dtype="e4m3", epilogue="row_scales")
+    request = client.get(queued.headers["location"]).json()["request"]
+    assert request["problems"] == [f"{m}x64x128 e4m3, row_scales" for m in (16, 32)]
+    assert [size["tokens"] for size in request["order"]["sizes"]] == [[1, 32]] * 2
+
+
 def test_a_job_that_has_ended_cannot_be_cancelled(serving, filled):
     refused = serving(filled).post("/api/jobs/1/cancel", headers=WITH_TOKEN)
     assert (refused.status_code, refused.json()["detail"][-10:]) == (409, "it is done")

@@ -153,6 +153,15 @@ def test_autograd_learns_that_out_was_overwritten(crown):
         loss.backward()
 
 
+def test_a_gradient_of_fp8_is_an_error(crown, driver):
+    crown(SHORT, RANGE[1], dtype="e4m3", epilogue="row_scales")
+    driver.dtype, driver.scales = FP8, "row"
+    scales = {"x_scale": torch.ones(16, 1), "w_scale": torch.ones(N, 1, requires_grad=True)}
+    d = tiletune.matmul(integers(16, K, dtype=FP8), integers(N, K, dtype=FP8), **scales)
+    with pytest.raises(tiletune.InputError, match="no gradient for FP8"):
+        d.sum().backward()
+
+
 def test_a_database_that_is_named_must_exist(db):
     with pytest.raises(tiletune.InputError, match="no database at"):
         tiletune.use_kernels(db=db)

@@ -54,6 +54,7 @@ def test_a_trace_and_an_export_hold_the_op():
 
     x, w, _ = operands()
     assert "tiletune.linear" in make_fx(lambda x, w: tiletune.matmul(x, w))(x, w).code
+    assert "tiletune::linear" in str(torch.jit.trace(lambda x: tiletune.matmul(x, w), x).graph)
     tiletune.patch(model := torch.nn.Linear(8, 3))
     assert "tiletune.linear" in str(torch.export.export(model, (x,)).graph)
 

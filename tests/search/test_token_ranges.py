@@ -32,6 +32,13 @@ def test_a_range_that_is_measured_throughout_is_not_raced_again(scripted, tmp_pa
     assert len(runs_in(tmp_path)) == runs
 
 
+def test_a_range_that_ran_out_of_time_says_so_and_goes_on_later(scripted):
+    hurried = scripted("1..16x64x64", time_s=0.01)
+    assert "The time ran out" in "".join(hurried.notes)
+    assert [(span.first, span.last) for span in hurried.ranges[0].spans] == [(16, 16)]
+    assert [(s.first, s.last) for s in scripted("1..16x64x64").ranges[0].spans] == [(1, 16)]
+
+
 def test_a_models_range_reaches_the_job(no_gpu):
     from tiletune.search.order import Order
     from tiletune.search.request import check_order

@@ -71,7 +71,7 @@ class Arrays(Protocol):
     def free_cache(self) -> None:
         """Gives the driver back the memory that the library holds unused."""
 
-    def is_traced(self, x: Array, w: Array, bias: Array, out: Array) -> bool:
+    def is_traced(self, x: Array, w: Array, out: Array, *others: Array) -> bool:
         """By a compiler, autograd, autocast or a tensor subclass, which must then see the call."""
 
 

@@ -68,5 +68,5 @@ def free_cache() -> None:
     cupy.get_default_memory_pool().free_all_blocks()
 
 
-def is_traced(x: Array, w: Array, bias: Array, out: Array) -> bool:
+def is_traced(x: Array, w: Array, out: Array, *others: Array) -> bool:
     return False

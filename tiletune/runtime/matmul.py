@@ -29,7 +29,7 @@ def matmul(
     gives bf16. `out` must not overlap an input.
     """
     arrays = _libraries.get(type(x)) or _meet(x)
-    if arrays.is_traced(x, w, bias, out):
+    if arrays.is_traced(x, w, out, bias, x_scale, w_scale):
         if out is not None:
             raise InputError("out cannot be given where a gradient or a compiled graph is wanted")
         from tiletune.runtime.pytorch import linear

@@ -19,6 +19,9 @@ def linear(
     """As torch.nn.functional.linear. The kernel is chosen by M inside the op, at every call."""
     if not isinstance(x, torch.Tensor) or not isinstance(w, torch.Tensor):
         raise InputError(f"x and w must be tensors, not {type(x).__name__} and {type(w).__name__}")
+    # The dispatcher costs a third of a call, and only a tracer needs it.
+    if not torch_arrays.is_traced(x, w, None, bias, x_scale, w_scale):
+        return _run(x, w, bias, x_scale, w_scale)
     if x_scale is not None:
         if torch_arrays.is_transformed():
             raise InputError("FP8 is for inference: it has no gradient, and takes no torch.func")

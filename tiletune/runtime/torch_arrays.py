@@ -83,14 +83,13 @@ def is_transformed() -> bool:
     return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
 
 
-def is_traced(x: Array, w: Array, bias: Array, out: Array) -> bool:
-    if torch.compiler.is_compiling() or type(x) not in _PLAIN or type(w) not in _PLAIN:
+def is_traced(x: Array, w: Array, out: Array, *others: Array) -> bool:
+    if torch.compiler.is_compiling() or not is_plain(x) or not is_plain(w) or is_transformed():
         return True
-    if is_transformed() or x.is_nested:
+    state = torch._C
+    if out is None and (state._is_any_autocast_enabled() or state._len_torch_dispatch_stack()):
         return True
-    if out is None and (
-        torch._C._is_any_autocast_enabled() or torch._C._len_torch_dispatch_stack()
-    ):
-        return True
-    wants_gradient = x.requires_grad or w.requires_grad or getattr(bias, "requires_grad", False)
-    return bool(wants_gradient and torch.is_grad_enabled())
+    for each in (x, w, *others) if torch.is_grad_enabled() else ():
+        if each is not None and getattr(each, "requires_grad", False):
+            return True
+    return bool(state._is_tracing())
