@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tiletune
+from tests.support.layouts import every_layout
 
 torch = pytest.importorskip("torch")
 
@@ -31,15 +32,7 @@ def expected(x, w, bias=0):
 
 def test_every_layout_of_x_reaches_the_kernel_dense_and_aligned(crown, driver):
     config_id, w = crown(SHORT, *RANGE), integers(N * K + 1)[1:].view(N, K)
-    inputs = [
-        *(integers(7, K) for _ in range(2)),
-        integers(K),
-        integers(9, 2, K).transpose(0, 1),
-        integers(K, 8).T,
-        integers(5, 3 * K)[:, K : 2 * K],
-        integers(7 * K + 1)[1:].view(7, K),
-        integers(1, K).expand(4, K),
-    ]
+    inputs = every_layout(integers, K)
     for x in inputs:
         assert tiletune.which_kernel(x, w).config_id == config_id
         assert torch.equal(tiletune.matmul(x, w), expected(x, w))

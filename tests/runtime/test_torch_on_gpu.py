@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tiletune
+from tests.support.layouts import every_layout
 from tiletune.runtime.device import device_at
 
 torch = pytest.importorskip("torch")
@@ -33,16 +34,7 @@ def expected(x, w, bias=None):
 @pytest.mark.parametrize("knobs", KERNELS.values(), ids=KERNELS)
 def test_new_tensors_of_every_layout_are_right(crown, knobs):
     config_id, w = crown(knobs, *RANGE), integers(N, K)
-    inputs = [
-        *(integers(7, K) for _ in range(3)),
-        integers(K),
-        integers(2, 9, K),
-        integers(9, 2, K).transpose(0, 1),
-        integers(K, 8).T,
-        integers(5, 3 * K)[:, K : 2 * K],
-        integers(7 * K + 1)[1:].view(7, K),
-        integers(1, K).expand(4, K),
-    ]
+    inputs = every_layout(integers, K)
     for x in inputs:
         assert tiletune.which_kernel(x, w).config_id == config_id
         assert torch.equal(tiletune.matmul(x, w), expected(x, w))

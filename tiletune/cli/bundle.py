@@ -25,14 +25,14 @@ def bundle(
     if as_json:
         print_json(asdict(exported))
         return
-    print_layers(exported.layers, exported.gpu)
+    _print_layers(exported.layers, exported.gpu)
     stdout.print(
         f"Wrote {file}. Layers: {len(exported.layers):,}; kernels: {exported.kernels:,}.",
         soft_wrap=True,
     )
 
 
-def print_layers(layers: "Sequence[LayerReport]", gpu: str) -> None:
+def _print_layers(layers: "Sequence[LayerReport]", gpu: str) -> None:
     table = new_table("layer", "M>", "runs", "sizes timed>", "cuBLAS, at worst>", title=gpu)
     for layer in layers:
         for position, span in enumerate(layer.spans):

@@ -69,6 +69,3 @@ class TokenRange(NamedTuple):
             FEWEST_DISTINCT_TOKENS << doublings for doublings in range(self.last.bit_length())
         )
         return sorted({*self, *self.searched, *(m for m in powers if self.first < m < self.last)})
-
-    def __str__(self) -> str:
-        return f"{self.first}..{self.last}"

@@ -29,8 +29,11 @@ class Choice:
 class Decision(NamedTuple):
     choice: Choice
     plan: Plan
-    # False where a later call may do better.
-    is_final: bool = True
+
+    @property
+    def is_final(self) -> bool:
+        """False where a later call may do better."""
+        return self.choice.reason != _FIRST_SEEN_IN_CAPTURE
 
 
 def decide(source: Source, arrays: Arrays, *given: Array) -> Decision:
@@ -64,7 +67,7 @@ def decide(source: Source, arrays: Arrays, *given: Array) -> Decision:
     plan = (
         LibraryPlan(arrays) if is_left_to_library else CublasLtPlan(arrays, device, views, problem)
     )
-    return leave(found, plan)._replace(is_final=found != _FIRST_SEEN_IN_CAPTURE)
+    return leave(found, plan)
 
 
 def _find_kernel(
@@ -87,10 +90,8 @@ def _find_kernel(
             within = f"M from {span.first} to {span.last}" if span.last > span.first else "this M"
             if span.config_id is None:
                 return f"cuBLAS is the faster at {within}"
-            chosen, function = (
-                problem.doing(operation),
-                device.function(table.kernels[span.config_id]),
-            )
+            chosen = problem.doing(operation)
+            function = device.function(table.kernels[span.config_id])
             choice = Choice(
                 str(chosen), "tiletune", span.config_id, f"it is the fastest at {within}"
             )

@@ -37,7 +37,7 @@ class RangeRaces:
         self._job, self._families = job, families
         self._target = job.request.target
         job.tracker.steps += _ROUNDS * len(job.request.ranges)
-        self._build = cache(self._compile)
+        self._binary = cache(self._compile)
         # For each range, the winner at each size that was searched.
         self._pools: dict[tuple[Layer, TokenRange], dict[int, Config]] = {}
 
@@ -114,7 +114,7 @@ class RangeRaces:
     def _start(self, problem: Problem, entrants: list[Config]) -> _Race:
         job, runnables = self._job, []
         for config in entrants:
-            binary = self._build(config, problem.operation)[1]
+            binary = self._binary(config, problem.operation)
             runnable = job.runnable(self._families[config.family], config, problem, binary)
             runnables.append(replace(runnable, skips_heat=True))
         return job.gpus.submit(GpuLane.race, problem, runnables)
@@ -126,9 +126,7 @@ class RangeRaces:
         scope = Scope(self._target.arch, problem.operation, problem, self._target.model)
         with job.writer.batch():
             for config, outcome in zip(entrants, outcomes, strict=True):
-                version = versions[config.id] = self._build(config, problem.operation)[
-                    0
-                ].fingerprint
+                version = versions[config.id] = self._kernel(config, problem.operation).fingerprint
                 if isinstance(outcome, Failure):
                     job.tracker.counts[outcome.status] += 1
                     job.writer.add_failure(scope, config, version, outcome)
@@ -144,13 +142,15 @@ class RangeRaces:
         else:
             job.notes.append(f"The race at {problem} failed, so that size was not timed.")
 
-    def _compile(self, config: Config, operation: Operation) -> tuple[Kernel | UserKernel, Binary]:
-        job, arch = self._job, self._target.arch
-        kernel = self._families[config.family].kernel(config, arch, operation)
-        binary = job.result(job.cpus.submit(CpuLane.compile, kernel, arch))
+    def _kernel(self, config: Config, operation: Operation) -> Kernel | UserKernel:
+        return self._families[config.family].kernel(config, self._target.arch, operation)
+
+    def _compile(self, config: Config, operation: Operation) -> Binary:
+        job, kernel = self._job, self._kernel(config, operation)
+        binary = job.result(job.cpus.submit(CpuLane.compile, kernel, self._target.arch))
         if isinstance(binary, Failure):
             raise TiletuneError(f"config {config.id} no longer compiles: {binary.reason}")
-        return kernel, binary
+        return binary
 
     def _coverage(self, layer: Layer) -> Coverage:
         target = self._target
