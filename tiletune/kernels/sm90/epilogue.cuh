@@ -15,13 +15,9 @@ DEVICE Output::Line line_of_lane(const Output& output, Place at, int half, int l
   return output.line(at.batch, at.m + half * 8 + lane / 4, at.n + lane % 4 * 2);
 }
 
-// Asks for the bias and C before the main loop, so that the epilogue need not wait for them.
-DEVICE void prefetch_addends(const Output& output, Place origin, int lane) {
+// Before the main loop, so that the epilogue need not wait for C.
+DEVICE void prefetch_c(const Output& output, Place origin, int lane) {
   constexpr int kLineElements = 128 / kOutBytes;
-  if constexpr (kHasBias) {
-    const int column = lane * kLineElements;
-    if (column < min(kAtomN, output.n - origin.n)) prefetch_to_l1(output.bias + origin.n + column);
-  }
   if constexpr (kHasBeta) {
     for (int atom = 0; atom < kAtomsM; ++atom) {
       const int row = origin.m + atom * kAtomStrideM + lane % kWarpRows;

@@ -4,11 +4,7 @@ constexpr int kThreads = 32 * kConsumerWarps + 128;
 
 template <class SomeEpilogue>
 DEVICE void consume(Pipeline pipeline, Scheduler scheduler, SomeEpilogue epilogue,
-#if EARLY_TERMS
                     const Output& output, int warp, const float* a_scale, const float* b_scale) {
-#else
-                    const Output& output, int warp) {
-#endif
   const int lane = threadIdx.x % 32;
   const int team = kTeams > 1 ? warp / kTeamWarps : 0, warpgroup = warp % kTeamWarps / 4;
   const TileCoord offset{warpgroup % kWarpgroupsM * kAtomM, warpgroup / kWarpgroupsM * kAtomN};
@@ -27,7 +23,7 @@ DEVICE void consume(Pipeline pipeline, Scheduler scheduler, SomeEpilogue epilogu
     // For split-K, this only shows ptxas that the last tile's sums are dead.
     if constexpr (kPromotes || kSplits > 1) clear(accumulators);
     turn.wait();
-    prefetch_addends(output, origin, lane);
+    prefetch_c(output, origin, lane);
 #if EARLY_TERMS
     const EarlyTerms terms(output, a_scale, b_scale, origin, lane);
 #endif
@@ -79,17 +75,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
     const Scheduler scheduler(m, n, k, batches);
     wait_for_previous_kernel();
     if constexpr (kSplits > 1) {
-#if EARLY_TERMS
       consume(pipeline, scheduler, SplitEpilogue(workspace, warp), OUTPUT_OF_PARAMETERS, warp,
               a_scale, b_scale);
     } else {
       consume(pipeline, scheduler, Epilogue(d_map, staging, warp), OUTPUT_OF_PARAMETERS, warp,
               a_scale, b_scale);
-#else
-      consume(pipeline, scheduler, SplitEpilogue(workspace, warp), OUTPUT_OF_PARAMETERS, warp);
-    } else {
-      consume(pipeline, scheduler, Epilogue(d_map, staging, warp), OUTPUT_OF_PARAMETERS, warp);
-#endif
     }
   }
 }

@@ -84,10 +84,6 @@ DEVICE void store_shared(u32 to, float2 pair) {
   asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(pair.x), "f"(pair.y) : "memory");
 }
 
-DEVICE void prefetch_to_l1(const void* line) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(line));
-}
-
 DEVICE void prefetch_to_l2(const void* line) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
 }
