@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 
 from tiletune.evaluator.workers.cluster import parse_address
 from tiletune.kernels.family import Family
@@ -59,7 +60,7 @@ class Request:
     def problems(self) -> tuple[Problem, ...]:
         return tuple(self.sizes)
 
-    @property
+    @cached_property
     def ranges(self) -> list[tuple[Layer, TokenRange]]:
         found = ((Layer.of(problem), size.tokens) for problem, size in self.sizes.items())
         return list({(layer, TokenRange(*ends)): None for layer, ends in found if layer and ends})
