@@ -17,9 +17,12 @@ from tiletune.runtime.device import device_at
 from tiletune.runtime.matmul import current_source
 from tiletune.runtime.operands import Views, problem_of
 from tiletune.runtime.pytorch import linear
+from tiletune.workloads.models.torch_module import is_plain_linear
 
 
 class TunedLinear(torch.nn.Linear):  # type: ignore[misc]
+    STANDS_FOR_LINEAR = True
+
     def forward(self, input: Array) -> Array:
         return linear(input, self.weight, self.bias)
 
@@ -41,7 +44,7 @@ def patch(model: Any) -> list[PatchedLayers]:
     found: defaultdict[tuple[Layer, int | None], list[str]] = defaultdict(list)
     modules = []
     for name, module in _modules(model):
-        if type(module) in (torch.nn.Linear, TunedLinear) and torch_arrays.is_plain(module.weight):
+        if is_plain_linear(module):
             with suppress(InputError):
                 found[_layer_of(module)].append(name)
                 modules.append(module)

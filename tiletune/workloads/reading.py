@@ -2,10 +2,11 @@
 
 import io
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TextIO, Unpack
+from typing import TYPE_CHECKING, TextIO, Unpack
 
 from tiletune.model.errors import InputError, at_least_one
 from tiletune.model.layer import TokenRange
@@ -18,6 +19,9 @@ from tiletune.workloads.models.settings import is_model_config
 from tiletune.workloads.tally import Tally
 from tiletune.workloads.workload import Workload
 
+if TYPE_CHECKING:
+    from torch.nn import Module
+
 # A list is read whole. A log may be of any length, but must show what it is within this.
 MAX_LIST_CHARACTERS = 16_000_000
 MAX_LIST_LINES = 500_000
@@ -28,14 +32,14 @@ _LogReader = Callable[[Iterable[tuple[int, str]], Tally], None]
 
 
 def shapes(
-    path: str | os.PathLike[str],
+    source: "str | os.PathLike[str] | Module",
     *,
     tokens: Sequence[int] | str | None = None,
     tensor_parallel: int | None = None,
     unfused: bool = False,
     **variant: Unpack[Variant],
 ) -> Workload:
-    """The GEMMs in a list, a log, a profiler's report or a model's config.json.
+    """The GEMMs in a list, a log, a profiler's report, a config.json or a PyTorch model.
 
     A model's projections are listed at each count in `tokens`, as one of `tensor_parallel` GPUs
     holds them. With `unfused`, q, k, v, gate and up are each a projection of their own.
@@ -47,17 +51,22 @@ def shapes(
     counts = token_range.searched if token_range else _counts(tokens)
     if tensor_parallel is not None:
         at_least_one("tensor_parallel", tensor_parallel)
+    is_file = isinstance(source, str | os.PathLike)
+    name = source if is_file else type(source).__name__
     try:
-        # A log holds whatever else its program printed, and no size is outside ASCII.
-        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
-            _read(file, counts, tensor_parallel, unfused, tally)
+        if is_file:
+            # A log holds whatever else its program printed, and no size is outside ASCII.
+            with Path(source).open(encoding="utf-8-sig", errors="replace") as file:
+                _read(file, counts, tensor_parallel, unfused, tally)
+        else:
+            _read_module(source, counts, bool(tensor_parallel or unfused), tally)
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        raise InputError(f"cannot read {name}: {error.strerror}") from None
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{name}: {error}") from None
     workload = tally.workload()
     if not workload.entries:
-        raise InputError(" ".join([f"{path} holds no GEMM that can be tuned.", *workload.notes]))
+        raise InputError(" ".join([f"{name} holds no GEMM that can be tuned.", *workload.notes]))
     return replace(workload, tokens=token_range)
 
 
@@ -67,6 +76,23 @@ def _counts(tokens: object) -> list[int] | None:
     if not isinstance(tokens, Sequence) or not 1 <= len(tokens) <= MAX_TOKEN_COUNTS:
         raise InputError(f"tokens takes a list of 1 to {MAX_TOKEN_COUNTS:,} counts")
     return list(dict.fromkeys(at_least_one("a token count", count) for count in tokens))
+
+
+def _read_module(
+    model: object, tokens: Sequence[int] | None, is_rearranged: bool, tally: Tally
+) -> None:
+    # Whoever has a model has imported PyTorch, which is optional.
+    if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
+        raise InputError("it is neither the path of a file nor a torch.nn.Module")
+    if not tokens:
+        raise InputError("a model's sizes depend on the tokens: give them, as in tokens='1..8192'")
+    if is_rearranged:
+        raise InputError(
+            "tensor_parallel and unfused are for a config.json: a model's layers are taken as is"
+        )
+    from tiletune.workloads.models.torch_module import read_module
+
+    read_module(model, tokens, tally)
 
 
 def _read(

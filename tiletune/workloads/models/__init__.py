@@ -1,1 +1,1 @@
-"""The projections of a transformer, from its Hugging Face config.json."""
+"""The projections of a model, from its Hugging Face config.json or its PyTorch layers."""

@@ -45,6 +45,11 @@ def read_model(
             call = Call(count, projection.outputs, projection.inputs, dtype=dtype, scales=scales)
             tally.add(0, call, projection.layers, (projection.name,))
     _name_other_layers(settings, tally)
+    if unfused:
+        tally.note(
+            "A config does not tell every layer's bias, or which layers a model fuses. For a model "
+            "that `patch` is to run, `tiletune.shapes(model, tokens=...)` lists the very layers."
+        )
 
 
 def _with_types(projections: list[Projection], settings: Settings, tally: Tally) -> list[_Typed]:
