@@ -11,25 +11,20 @@ from pathlib import Path
 import tiletune
 from benchmarks import contestants
 from benchmarks.scratch import alone_on
-from tests.support.exported import ExportedLauncher, build_library
+from tests.support.exported import ExportedLauncher, build_cutlass_library, build_library
 from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.gpu.cupy_bench import CupyBench
 from tiletune.evaluator.gpu.discovery import find_gpus
-from tiletune.evaluator.toolchain import cute_folders
 from tiletune.model.problem import Problem
-
-CUTLASS_LAUNCHER = Path(__file__).with_name("cutlass_launcher.cu")
-CUTLASS_FLAGS = ("--expt-relaxed-constexpr", "-DNDEBUG", "-DCUTLASS_ENABLE_GDC_FOR_SM90")
 
 
 def build_both(db: str, shape: str, folder: Path) -> dict[str, tuple[Path, str]]:
     folder.mkdir()
     for name in ("winner.cu", "winner.hpp"):
         tiletune.export_kernel(folder / name, shape=shape, db=db)
-    flags = *CUTLASS_FLAGS, f"-I{folder}", f"-I{cute_folders()[0]}"
     return {
         "exported": (build_library(folder / "own.so", [folder / "winner.cu"]), "tiletune_winner"),
-        "CUTLASS": (build_library(folder / "theirs.so", [CUTLASS_LAUNCHER], flags), "run_cutlass"),
+        "CUTLASS": (build_cutlass_library(folder / "winner.hpp"), "run_cutlass"),
     }
 
 

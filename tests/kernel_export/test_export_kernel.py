@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 import tiletune
-from tests.support.exported import ExportedLauncher, build_library
+from tests.support.exported import ExportedLauncher, build_cutlass_library, build_library
 from tests.support.stand_in import STAND_IN
 from tests.support.store import SHAPE, SM90, made_up_job
 from tiletune.evaluator.toolchain import cute_folders, find_nvcc
@@ -116,6 +116,18 @@ def test_an_exported_kernel_verifies(library, bench, name):
     variant = {key: value for key, value in options.items() if key != "family"}
     bench.prepare(Problem.parse(shape, **variant), seed=0)
     assert ExportedLauncher(bench, library, f"tiletune_{name}").failure() is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("epilogue", ["bias", "row_scales", "row_scales,bias", "block_scales"])
+def test_the_exported_cutlass_kernel_verifies(bench, db, tmp_path, epilogue):
+    dtype = "e4m3" if "scales" in epilogue else "bf16"
+    shape, variant = "132x200x272", {"dtype": dtype, "epilogue": epilogue, "batch": 2}
+    header, knobs = tmp_path / "winner.hpp", {"tile_n": 128, "tile_k": 128, "stages": 3}
+    tiletune.export_kernel(header, shape=shape, knobs=knobs, db=db, **variant)
+    library = build_cutlass_library(header, epilogue.split(","))
+    bench.prepare(Problem.parse(shape, **variant), seed=0)
+    assert ExportedLauncher(bench, library, "run_cutlass", "tiletune_winner").failure() is None
 
 
 def test_cute_and_cutlass_take_the_types(tmp_path):

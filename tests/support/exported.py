@@ -4,7 +4,7 @@ import ctypes
 import subprocess
 from pathlib import Path
 
-from tiletune.evaluator.toolchain import find_nvcc
+from tiletune.evaluator.toolchain import cute_folders, find_nvcc
 
 
 def build_library(library, sources, flags=()):
@@ -13,6 +13,14 @@ def build_library(library, sources, flags=()):
     linking = ["-shared", "-Xcompiler=-fPIC", f"-L{Path(nvcc).parents[1] / 'lib'}"]
     subprocess.run([nvcc, *options, *linking, *sources, "-o", library], check=True)
     return library
+
+
+def build_cutlass_library(header, terms=()):
+    """From an export named winner.hpp. Its entry is `run_cutlass`."""
+    flags = ["--expt-relaxed-constexpr", "-DNDEBUG", "-DCUTLASS_ENABLE_GDC_FOR_SM90"]
+    flags += [f"-I{header.parent}", f"-I{cute_folders()[0]}", *(f"-D{t.upper()}" for t in terms)]
+    launcher = Path(__file__).with_name("cutlass_launcher.cu")
+    return build_library(header.with_name("cutlass.so"), [launcher], flags)
 
 
 class ExportedLauncher:
