@@ -29,7 +29,7 @@ class TunedLinear(torch.nn.Linear):  # type: ignore[misc]
 
 @dataclass(frozen=True)
 class PatchedLayers:
-    """Those of one size. With no spans, they run cuBLAS at every M."""
+    """Those of one size. On a GPU and with no spans, they run cuBLAS at every M."""
 
     layer: str
     names: Sequence[str]
