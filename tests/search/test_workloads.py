@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+import tiletune
 from tests.support.stand_in import CUBLAS_US, FINAL_SLOWDOWN, STAND_IN, ScriptedFamily
 from tiletune.kernels import FAMILIES
 from tiletune.model.problem import Problem
@@ -28,6 +29,19 @@ def test_a_workload_ends_with_a_table_and_its_total(scripted, cli, monkeypatch, 
     ours_us = 10 * 4 * FINAL_SLOWDOWN
     assert f"takes {ours_us} µs on Stand-in GPU, and {10 * CUBLAS_US} µs with cuBLAS" in ran.out
     assert "has 1 configs left to try" in ran.err
+
+
+@pytest.mark.parametrize("majors", ["kn", "nk"])
+def test_each_operation_of_a_workload_gets_its_own_verdicts(
+    shared_ray, no_gpu, tmp_path, db, majors
+):
+    """Both have the same knobs to search, but tf32 cannot be N-major."""
+    sizes = tmp_path / "sizes.csv"
+    sizes.write_text("shape,b_major\n" + "".join(f"512x512x512,{major}\n" for major in majors))
+    knobs = FAMILIES["sm90"].config(tile_k=32).knobs
+    report = tiletune.tune(tiletune.shapes(sizes, dtype="tf32"), family="sm90", knobs=knobs, db=db)
+    valid = dict(zip(majors, (result.valid for result in report.results), strict=True))
+    assert (valid, report.counts["rejected"]) == ({"k": 1, "n": 0}, 1)
 
 
 @pytest.mark.parametrize(

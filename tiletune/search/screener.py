@@ -25,7 +25,7 @@ class Screener:
     def candidates(self, problem: Problem) -> Candidates:
         """From the first of the job's spaces that has any."""
         for space in self._job.request.spaces[problem]:
-            key = space.family.name, *space.values.values()
+            key = space.family.name, problem.operation, *space.values.values()
             if key not in self._for_any_size:
                 self._for_any_size[key] = self._screen(space, range(space.size), problem, False)
             general = self._for_any_size[key]
