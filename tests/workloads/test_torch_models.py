@@ -37,8 +37,21 @@ def test_each_layer_is_listed_with_its_own_bias_and_layout(model, counted):
     assert not workload.notes
 
 
-def test_they_are_the_layers_that_patch_looks_for_before_and_after_it(model):
-    model.append(Own(8, 8)).append(nn.Linear(8, 1, dtype=torch.float16))
+def unusual_linears():
+    from torch.nn.utils import prune
+
+    mixed, sparse, stacked, flat = (nn.Linear(8, 16, dtype=torch.bfloat16) for _ in range(4))
+    mixed.bias = nn.Parameter(mixed.bias.float())
+    sparse.weight = nn.Parameter(sparse.weight.to_sparse())
+    stacked.weight = nn.Parameter(stacked.weight.view(2, 8, 8))
+    flat.weight = nn.Parameter(flat.weight.flatten())
+    return [mixed, sparse, stacked, flat, prune.identity(nn.Linear(8, 16), "weight").bfloat16()]
+
+
+def test_they_are_the_layers_that_patch_looks_for_before_and_after_it(model, monkeypatch):
+    monkeypatch.setattr("tiletune.runtime.torch_arrays.allows_tf32", lambda: True)
+    model.extend([Own(8, 8), nn.Linear(8, 1, dtype=torch.float16), nn.Linear(4, 4)])
+    model.extend(unusual_linears())
     workload = tiletune.shapes(model, tokens="1..100")
     patched = {layers.layer for layers in tiletune.patch(model)}
     assert {str(Layer.of(entry.problem)) for entry in workload.entries} == patched
@@ -49,15 +62,18 @@ def test_they_are_the_layers_that_patch_looks_for_before_and_after_it(model):
 def test_other_layers_with_matrices_are_named(model):
     model.extend([Own(8, 8), Own(8, 8), nn.Conv1d(4, 4, 3), nn.LazyLinear(8)])
     model.append(nn.Linear(8, 8).to(torch.float8_e4m3fn))
+    model.append(nn.utils.parametrizations.weight_norm(nn.Linear(8, 8))).extend(unusual_linears())
     (note,) = tiletune.shapes(model, tokens=[1]).notes
     assert note.endswith(
-        "2 Own of float32, 1 Conv1d of float32, 1 LazyLinear of float32, 1 Linear of float8_e4m3fn."
+        "5 Linear with computed, sparse or mixed weights, 2 Own, 1 Conv1d, 1 LazyLinear, "
+        "1 Linear of float8_e4m3fn, 1 ParametrizedLinear."
     )
 
 
 def test_float32_is_tf32_unless_a_type_is_given(counted):
     stored, converted = (
-        tiletune.shapes(nn.Linear(8, 4), tokens=[2], dtype=dtype) for dtype in (None, "bf16")
+        tiletune.shapes(nn.Linear(8, 4), tokens=[2], dtype=dtype)
+        for dtype in (None, torch.bfloat16)
     )
     assert counted(stored) == {"2x4x8 tf32, bias": 1}
     assert "listed as tf32" in stored.notes[0]
@@ -68,8 +84,9 @@ def test_float32_is_tf32_unless_a_type_is_given(counted):
     ("source", "options", "message"),
     [
         (nn.Linear(8, 8), {}, "depend on the tokens"),
-        (nn.Linear(8, 8), {"tokens": [1], "tensor_parallel": 2}, "are for a config.json"),
-        (nn.Linear(8, 8), {"tokens": [1], "unfused": True}, "are for a config.json"),
+        (nn.Linear(8, 8), {"tokens": [1], "tensor_parallel": 2}, "tensor_parallel is for a file"),
+        (nn.Linear(8, 8), {"tokens": [1], "batch": 4}, "batch is for a file"),
+        (nn.Linear(8, 8), {"tokens": [1], "unfused": True}, "unfused is for a file"),
         (nn.Conv1d(4, 4, 3), {"tokens": [1]}, "Conv1d holds no GEMM .* 1 Conv1d"),
         ({"hidden_size": 8}, {"tokens": [1]}, "dict: it is neither the path of a file nor"),
     ],

@@ -70,7 +70,8 @@ class Operation(NamedTuple):
 
 
 def parse_dtype(name: str, known: Iterable[str] = tuple(OUTPUT_DTYPES)) -> str:
-    return one_of("type", _DTYPE_ALIASES.get(str(name).strip().lower(), name), known)
+    spelling = str(name).strip().lower().removeprefix("torch.")
+    return one_of("type", _DTYPE_ALIASES.get(spelling, name), known)
 
 
 def _parse_epilogue(given: str | Iterable[str], dtype: str) -> str:

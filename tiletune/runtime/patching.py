@@ -21,6 +21,7 @@ from tiletune.workloads.models.torch_module import is_plain_linear
 
 
 class TunedLinear(torch.nn.Linear):  # type: ignore[misc]
+    # For `is_plain_linear`.
     STANDS_FOR_LINEAR = True
 
     def forward(self, input: Array) -> Array:
@@ -39,7 +40,7 @@ class PatchedLayers:
 def patch(model: Any) -> list[PatchedLayers]:
     """Makes each nn.Linear of the model call `linear`, and loads the kernels for those on a GPU.
 
-    Subclasses of nn.Linear are left alone, as are layers with FP8, mixed types or no plain weight.
+    Subclasses of nn.Linear are left alone, as are layers with FP8, mixed or computed weights.
     """
     found: defaultdict[tuple[Layer, int | None], list[str]] = defaultdict(list)
     modules = []

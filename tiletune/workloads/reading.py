@@ -59,7 +59,7 @@ def shapes(
             with Path(source).open(encoding="utf-8-sig", errors="replace") as file:
                 _read(file, counts, tensor_parallel, unfused, tally)
         else:
-            _read_module(source, counts, bool(tensor_parallel or unfused), tally)
+            _read_module(source, counts, tensor_parallel, unfused, tally)
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from None
     except InputError as error:
@@ -79,17 +79,16 @@ def _counts(tokens: object) -> list[int] | None:
 
 
 def _read_module(
-    model: object, tokens: Sequence[int] | None, is_rearranged: bool, tally: Tally
+    model: object, tokens: Sequence[int] | None, gpus: int | None, unfused: bool, tally: Tally
 ) -> None:
     # Whoever has a model has imported PyTorch, which is optional.
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         raise InputError("it is neither the path of a file nor a torch.nn.Module")
     if not tokens:
         raise InputError("a model's sizes depend on the tokens: give them, as in tokens='1..8192'")
-    if is_rearranged:
-        raise InputError(
-            "tensor_parallel and unfused are for a config.json: a model's layers are taken as is"
-        )
+    options = [*["tensor_parallel"] * ((gpus or 1) > 1), *["unfused"] * unfused, *tally.given]
+    if option := next((name for name in options if name != "dtype"), None):
+        raise InputError(f"{option} is for a file: a model's layers are listed as they are")
     from tiletune.workloads.models.torch_module import read_module
 
     read_module(model, tokens, tally)

@@ -5,31 +5,34 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import nn
+from torch.nn.utils.parametrize import ParametrizationList
 
 from tiletune.workloads.call import Call
 from tiletune.workloads.tally import Tally
 
 _TYPES = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float32: "tf32"}
-_NOT_MULTIPLIED = (torch.nn.Embedding, torch.nn.EmbeddingBag, torch.nn.LayerNorm, torch.nn.RMSNorm)
+_NOT_MULTIPLIED = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RMSNorm, ParametrizationList)
 _LISTED_KINDS = 10
 
 
 def is_plain_linear(module: Any) -> bool:
-    """Before or after `patch`. A subclass of the layer, or of its weight, may compute anything."""
-    kind = type(module)
-    if kind is not torch.nn.Linear and not vars(kind).get("STANDS_FOR_LINEAR"):
+    """A subclass of the layer or its weight may compute anything. So may a hook, as in pruning."""
+    if not _is_linear(module):
         return False
-    weight = module.weight
-    return type(weight) in (torch.Tensor, torch.nn.Parameter) and weight.layout == torch.strided
+    weight, bias = module.weight, module.bias
+    if type(weight) is not nn.Parameter or weight.layout != torch.strided or weight.ndim != 2:
+        return False
+    is_bias_plain = bias is None or (bias.dtype, bias.shape) == (weight.dtype, weight.shape[:1])
+    return bool(is_bias_plain and weight.numel())
 
 
 def read_module(model: Any, tokens: Sequence[int], tally: Tally) -> None:
     layers: dict[Call, list[str]] = {}
     left_out: Counter[str] = Counter()
     for name, module in model.named_modules():
-        if is_plain_linear(module) and module.weight.dtype in _TYPES and module.weight.numel():
-            role = name.rpartition(".")[2]
-            layers.setdefault(_call_of(module, tally), []).append(role or "Linear")
+        if is_plain_linear(module) and module.weight.dtype in _TYPES:
+            layers.setdefault(_call_of(module, tally), []).append(_role(name))
         elif kind := _kind_of_matrices(module):
             left_out[kind] += 1
     for count in tokens:
@@ -38,6 +41,17 @@ def read_module(model: Any, tokens: Sequence[int], tally: Tally) -> None:
     if left_out:
         kinds = (f"{count:,} {kind:.80}" for kind, count in left_out.most_common(_LISTED_KINDS))
         tally.note(f"Left out, as `patch` has no kernels for them: {', '.join(kinds)}.")
+
+
+def _is_linear(module: Any) -> bool:
+    # `patch` marks its own class so. Subclasses of that class do not count.
+    return type(module) is nn.Linear or "STANDS_FOR_LINEAR" in vars(type(module))
+
+
+def _role(name: str) -> str:
+    """What a layer is called in every block. A place in a Sequential says nothing alone."""
+    last = name.rpartition(".")[2]
+    return (name if last.isdigit() else last) or "Linear"
 
 
 def _call_of(module: Any, tally: Tally) -> Call:
@@ -61,9 +75,13 @@ def _call_of(module: Any, tally: Tally) -> Call:
 
 def _kind_of_matrices(module: Any) -> str | None:
     """None for a module that has no weights of its own to multiply by."""
-    if isinstance(module, _NOT_MULTIPLIED):
-        return None
-    for weight in module.parameters(recurse=False):
-        if torch.nn.parameter.is_lazy(weight) or sum(extent > 1 for extent in weight.shape) > 1:
-            return f"{type(module).__name__} of {str(weight.dtype).removeprefix('torch.')}"
-    return None
+    if is_plain_linear(module):
+        return f"Linear of {str(module.weight.dtype).removeprefix('torch.')}"
+    if _is_linear(module):
+        return "Linear with computed, sparse or mixed weights"
+    # A quantized layer's weights are no parameters.
+    has_matrix = hasattr(module, "in_features") or any(
+        nn.parameter.is_lazy(weight) or sum(extent > 1 for extent in weight.shape) > 1
+        for weight in module.parameters(recurse=False)
+    )
+    return module._get_name() if has_matrix and not isinstance(module, _NOT_MULTIPLIED) else None
