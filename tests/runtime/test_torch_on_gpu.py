@@ -71,11 +71,15 @@ def test_autocast_reaches_our_kernel(crown):
             assert torch.equal(tiletune.matmul(x.float(), w), expected(x.to(dtype), w.to(dtype)))
 
 
-def test_float32_is_cut_to_tf32_only_where_pytorch_would(crown, monkeypatch):
+def test_float32_is_cut_to_tf32_only_where_pytorch_would(crown, request):
     crown({"tile_k": 32}, RANGE[1], dtype="tf32")
     x, w = integers(16, K, dtype=torch.float32), integers(N, K, dtype=torch.float32)
     assert tiletune.which_kernel(x, w).runs == "cublas"
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    # monkeypatch would restore the setting by deleting it, which PyTorch refuses.
+    settings = torch.backends.cuda.matmul
+    before = settings.fp32_precision
+    request.addfinalizer(lambda: setattr(settings, "fp32_precision", before))
+    settings.fp32_precision = "tf32"
     assert tiletune.which_kernel(x, w).runs == "tiletune"
     assert torch.equal(tiletune.matmul(x, w), expected(x, w))
 
