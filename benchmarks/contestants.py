@@ -6,12 +6,12 @@ from statistics import median
 
 import cupy
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.evaluator.backends.backend import Call, Runnable
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.evaluator.bench.inputs.matrix import Matrix, Operands
 from tiletune.evaluator.bench.timer import TimedGraph, time_interleaved
 from tiletune.evaluator.bench.verifier import check_output
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.compiler import compile_source
 from tiletune.kernels import FAMILIES
 from tiletune.model.config import KnobValue

@@ -12,9 +12,9 @@ import tiletune
 from benchmarks import contestants
 from benchmarks.scratch import alone_on
 from tests.support.exported import ExportedLauncher, build_cutlass_library, build_library
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
 from tiletune.evaluator.bench.cupy_bench import CupyBench
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.model.problem import Problem
 
 

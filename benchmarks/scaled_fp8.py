@@ -13,9 +13,9 @@ import tiletune
 from benchmarks import contestants
 from benchmarks.scratch import alone_on, new_database
 from benchmarks.versus_cublas import tune_in_turn
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
 from tiletune.evaluator.bench.cupy_bench import CupyBench
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.model.problem import Problem
 
 TOKENS, TRIALS = (16, 4096), 40

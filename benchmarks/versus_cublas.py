@@ -18,9 +18,9 @@ from statistics import geometric_mean
 import tiletune
 from benchmarks import contestants
 from benchmarks.scratch import alone_on, new_database
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
 from tiletune.evaluator.bench.cupy_bench import CupyBench
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.workers.local_ray import local_ray
 from tiletune.model.problem import Problem, Variant
 

@@ -19,11 +19,11 @@ import tiletune
 from benchmarks import contestants
 from benchmarks.scratch import alone_on, new_database
 from tiletune.cli.formatting import format_config
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.evaluator.bench.timer import TimedGraph
 from tiletune.evaluator.bench.verifier import check_output
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.sm80.plan import Sm80Plan
 from tiletune.model.problem import Problem

@@ -15,11 +15,11 @@ from statistics import geometric_mean
 
 from benchmarks import contestants
 from benchmarks.scratch import alone_on, new_database, run_command
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
 from tiletune.evaluator.backends import compile_kernel
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.bench.cupy_bench import CupyBench
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.kernels.user import starter
 from tiletune.kernels.user.family import UserFamily
 from tiletune.kernels.user.loading import load_family

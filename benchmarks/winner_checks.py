@@ -10,11 +10,11 @@ from pathlib import Path
 
 from benchmarks import contestants
 from benchmarks.scratch import alone_on
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.evaluator.bench.inputs import matrix
 from tiletune.evaluator.bench.verifier import check_output, check_workspace
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.model.problem import Problem
 
 RUNS = 100

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import settings
 
 from tiletune.cli.app import main
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.discovery import NoGpuError, find_gpus
 from tiletune.cute.rules import validate
 from tiletune.evaluator.backends.backend import Runnable
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.compiler import compile_source
 from tiletune.kernels import FAMILIES
 from tiletune.model.problem import Problem

@@ -35,5 +35,5 @@ def test_a_launch_gets_each_operand_and_its_workspace(monkeypatch, split_k):
 
 
 def test_an_unknown_backend_is_named():
-    with pytest.raises(InputError, match="unknown backend 'triton': choose from nvrtc, project"):
-        backend_named("triton")
+    with pytest.raises(InputError, match="unknown backend 'tvm': choose from nvrtc, project"):
+        backend_named("tvm")

@@ -3,9 +3,9 @@ from importlib.resources import files
 import pytest
 from cuda.bindings import nvrtc
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.evaluator import compiler
 from tiletune.evaluator.backends import compile_kernel
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.compile_errors import explain_compile_error
 from tiletune.evaluator.compiler import compile_source
 from tiletune.model.kernel import Launch, SourceKernel

@@ -21,7 +21,7 @@ TEXT = "20x16 moving_sum dtype=f32 window=5"
 WRONG, BROKEN = (FAMILY.config(flaw=flaw).id for flaw in ("drops_tail", "syntax"))
 
 
-def open_bench(gpu, binaries, contract):
+def open_bench(gpu, binaries, contract, kernel):
     from tiletune.evaluator.bench.cupy_bench import CupyBench
 
     class Bench(CupyBench):

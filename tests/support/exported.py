@@ -32,7 +32,7 @@ class ExportedLauncher:
         self.workspace = bench.harness.matrix(1, size.value // 4 + 1, "f32")
 
     def bind(self, operands):
-        from tiletune.evaluator.bench.inputs.matrix import FACTORS
+        from tiletune.evaluator.factors import FACTORS
 
         problem = self.bench.workload.problem
         has, arguments = problem.operation.has, []

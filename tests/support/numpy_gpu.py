@@ -1,6 +1,6 @@
 """A STAND-IN for CuPy and the driver, so that the real bench's Python runs without a GPU.
 
-Memory is the host's, kernels are NumPy functions, and every time is made up. It takes f16 and f32.
+Memory is the host's, kernels are NumPy functions, and every time is made up.
 """
 
 import ctypes
@@ -11,9 +11,11 @@ import numpy as np
 from cuda.bindings import driver
 
 from tiletune.evaluator.bench.inputs.harness import Harness
+from tiletune.evaluator.bench.inputs.matrix import numpy_type
+from tiletune.model.array_types import ARRAY_TYPES
 
 SUCCESS = driver.CUresult.CUDA_SUCCESS
-_TYPES = {1: np.float16, 4: np.float32}
+_TYPES = [numpy_type(dtype) for dtype in ARRAY_TYPES]
 
 
 def array_at(address, shape, dtype=np.float32):
@@ -36,8 +38,11 @@ def _tally(address, *masks):
 
 
 def _wrong(d, reference, relative, absolute):
-    got, expected = _values(d), array_at(reference, len(_values(d)))
-    close = abs(got - expected) <= relative * abs(expected) + absolute
+    got = _values(d)
+    if got.dtype.kind in "iub":
+        return got != array_at(reference, len(got), got.dtype)
+    expected = array_at(reference, len(got))
+    close = abs(got.astype(np.float32) - expected) <= relative * abs(expected) + absolute
     return ~(close | (got == expected.astype(got.dtype)))
 
 

@@ -18,6 +18,7 @@ from tiletune.model.description import Description
 from tiletune.model.gpu import Conditions, Gpu, GpuModel
 from tiletune.model.kernel import ExplicitLaunch, Launch, SourceKernel
 from tiletune.model.outcome import Failure, Final, Status, Timing
+from tiletune.model.python_kernel import PythonLaunch
 
 STAND_IN = Gpu(
     "stand-in-0", GpuModel("Stand-in GPU", 4, 4000, 1000), "sm90", 8 * 1024**3, 1024**2, "no driver"
@@ -129,6 +130,9 @@ class StandInMonitor:
 
 
 def _script(runnable):
+    if isinstance(runnable.launch, PythonLaunch):
+        # It is said to be the faster, the larger its whole-number knobs are.
+        return "sound", 1e4 / sum(v for v in runnable.launch.knobs.values() if isinstance(v, int))
     if isinstance(runnable.launch, ExplicitLaunch):
         return ACTS[runnable.launch.threads - 1], float(runnable.launch.ctas)
     act, _, time_us = runnable.launch.entry.rpartition("_")

@@ -32,6 +32,10 @@ class Scope:
         return Scope(self.arch, self.operation)
 
     @property
+    def for_any_gpu(self) -> "Scope":
+        return Scope(self.arch, self.operation, self.problem)
+
+    @property
     def operation_columns(self) -> dict[str, str]:
         operation = self.operation
         return {"arch": self.arch, "kind": operation.kind, "operation": operation.as_json()}

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.nvrtc import compiler_version, run_nvrtc, usual_options
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.sass import integer_instructions_per_mma
 from tiletune.model.outcome import Build
 

@@ -1,8 +1,8 @@
 """A kernel that every healthy GPU runs correctly. It tells a bad GPU from a bad config."""
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.bench.interface import Bench
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.compiler import compile_source
 from tiletune.kernels import FAMILIES
 from tiletune.model.outcome import Failure

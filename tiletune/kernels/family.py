@@ -14,6 +14,7 @@ from tiletune.model.config import Config, Knob, KnobValue, make_config
 from tiletune.model.description import Description
 from tiletune.model.errors import InputError
 from tiletune.model.finding import Finding
+from tiletune.model.gpu import GpuModel
 from tiletune.model.kernel import AnyLaunch, Compilable, SourceKernel
 from tiletune.model.kinds.dense import Dense
 from tiletune.model.operation import Operation
@@ -59,6 +60,8 @@ class Family(ABC):
     files: Mapping[str, bytes] = MappingProxyType({})
     # About how long one core takes to compile a config.
     compile_s = 0.75
+    # Whether a config may give another binary, or another compile error, at each size.
+    compiles_by_size = False
     # Whether its default config runs before any other, for the winner to be compared with.
     has_baseline = False
     # The knobs that set the tiling. The others only fine-tune it.
@@ -90,7 +93,15 @@ class Family(ABC):
 
     @abstractmethod
     def kernel(self, config: Config, arch: str, operation: Operation) -> Compilable:
-        """Returns what to compile, which also selects the backend. It must serve every size."""
+        """Returns what to compile, for every size. It also selects the backend."""
+
+    def kernel_at(self, config: Config, scope: Scope) -> Compilable:
+        """What to compile for one problem. A family that `compiles_by_size` overrides it."""
+        return self.kernel(config, scope.arch, scope.operation)
+
+    def build_scope(self, scope: Scope) -> Scope:
+        """What the outcome of a compile holds for."""
+        return scope.for_any_gpu if self.compiles_by_size else scope.for_any_problem
 
     def cuda_kernel(self, config: Config, arch: str, operation: Operation) -> SourceKernel | None:
         """The kernel, if it is one CUDA source with a declarative launch, as `matmul` needs."""
@@ -144,6 +155,10 @@ class Family(ABC):
     def seed_configs(self, problem: Problem, values: KnobValues) -> Iterable[Knobs]:
         """Configs to try before a search has learned anything, the most promising first."""
         return [{}]
+
+    def configs_in_use(self, problem: Problem, gpu: GpuModel | None) -> Sequence[Config]:
+        """What its user runs or autotunes now. They go first, and the fastest is the baseline."""
+        return ()
 
     # Queries, pages and exports.
 

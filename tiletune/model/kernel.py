@@ -1,6 +1,8 @@
 """A kernel as plain values: all that a worker needs to compile and launch it."""
 
+import ast
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from hashlib import blake2b
@@ -120,12 +122,13 @@ def output_pairs(problem: Problem) -> int:
 class ExplicitLaunch:
     """A launch for one problem. With no grid, the kernel's host code chooses one."""
 
-    # Numbers, names of operands, and "stream".
+    # Numbers, names of operands, "workspace" and "stream".
     arguments: tuple[int | float | str, ...]
     tile: tuple[int, int]
     grid: tuple[int, ...] = ()
     block: tuple[int, ...] = ()
     shared_bytes: int = 0
+    workspace_bytes: int = 0
 
     @property
     def threads(self) -> int:
@@ -154,8 +157,11 @@ def digest(*texts: str) -> str:
     return blake2b(" ".join(texts).encode(errors="backslashreplace"), digest_size=8).hexdigest()
 
 
-def code_digest(source: bytes) -> str:
-    """Comments and indentation do not change it. A line break does, as it can end a macro."""
+def code_digest(path: str, source: bytes) -> str:
+    """Comments and layout do not change it. In C++ a line break does, as it can end a macro."""
+    if path.lower().endswith(".py"):
+        with suppress(SyntaxError, ValueError):
+            return digest(ast.unparse(ast.parse(source)))
     code = _STRING_OR_COMMENT.sub(lambda match: match[1] or " ", source.decode("latin-1"))
     return digest("\n".join(filter(None, map(str.strip, code.split("\n")))))
 

@@ -29,6 +29,8 @@ WORKER_LOST, HOST_FAULT, MISSING_FILE, CANNOT_LOAD = _MACHINE_CAUSES = (
     "cannot-load",
 )
 COMPILE_DEADLINE = "compile-deadline"
+# Its evidence has the bytes that are `required`, and the `limit`.
+OUT_OF_SHARED_MEMORY = "out-of-shared-memory"
 
 # The causes of a rejection by the user's own kernel file. --no-validate does not lift them.
 CONSTRAINT, NOT_DIVISIBLE, KERNEL_FILE = OWN_VIOLATIONS = (

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from tiletune.model.operand import Operand
 from tiletune.model.problem import Problem
 
-STREAM = "stream"
+SIZES = ("m", "n", "k")
+BATCH, STREAM, WORKSPACE, RNG = "batch", "stream", "workspace", "rng"
 ARRAY_OUTPUT = "out"
 
 
@@ -23,6 +23,8 @@ class Project:
     compiler: str
     entry: str
     entry_is_host_function: bool
+    # A host function that is called before the entry, with the same arguments.
+    setup: str = ""
 
     @property
     def source_path(self) -> str:
@@ -50,24 +52,37 @@ class GemmContract:
     tolerance: tuple[float, float] | None = None
 
 
+class ArraySpec(NamedTuple):
+    dtype: str
+    # None for an output whose shape only the reference knows.
+    shape: Callable[[Problem], tuple[int, ...]] | None
+    # From the sizes, `rng` and the earlier inputs, by name, to an input's values.
+    make: Callable[[Mapping[str, Any]], Any] | None = None
+
+
 @dataclass(frozen=True)
 class ArrayContract:
-    """It gives a kernel that is no GEMM the operands and the reference that a kind would."""
+    """The arrays and the reference of a kernel that is no GEMM."""
 
-    # Each input's type, and its shape for a problem.
-    inputs: Mapping[str, tuple[str, Callable[[Problem], tuple[int, ...]]]]
-    output_dtype: str
-    # From NumPy arrays and the sizes, by name, to the output.
-    function: Callable[[Mapping[str, Any]], Any]
+    inputs: Mapping[str, ArraySpec]
+    # One that is among the inputs too is updated in place.
+    outputs: Mapping[str, ArraySpec]
+    # From the inputs and the sizes to the outputs, all by name.
+    function: Callable[[Mapping[str, Any]], Mapping[str, Any]]
     tolerance: tuple[float, float] | None = None
+    # Whose arrays the functions take: "numpy", "cupy" or "torch".
+    library: str = "numpy"
+    # The bytes that one launch touches, if that is far less than all of its arrays.
+    touched_bytes: Callable[[Problem], int] | None = None
 
-    def operands(self, problem: Problem) -> dict[str, Operand]:
-        """The output has no shape here, since only the reference knows it."""
-        inputs = {name: Operand(dtype, of(problem)) for name, (dtype, of) in self.inputs.items()}
-        return {**inputs, ARRAY_OUTPUT: Operand(self.output_dtype, ())}
-
-    def reference(self, problem: Problem, inputs: Mapping[str, Any]) -> Any:
-        return self.function({**inputs, **dict(zip("mnk", problem.extents, strict=True))})
+    def shapes(self, problem: Problem) -> dict[str, tuple[int, ...]]:
+        """Those that are known without running the reference."""
+        arrays = {**self.outputs, **self.inputs}
+        return {name: each.shape(problem) for name, each in arrays.items() if each.shape}
 
 
 Contract = GemmContract | ArrayContract
+
+
+def sizes_of(problem: Problem) -> dict[str, int]:
+    return {**dict(zip(SIZES, problem.extents, strict=True)), BATCH: problem.batch}

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.db.engine import location
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.binary_hash import binary_hash
 from tiletune.evaluator.compiler import compile_source
 from tiletune.model.kernel import SourceKernel

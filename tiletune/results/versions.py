@@ -92,8 +92,8 @@ _comparisons: WeakKeyDictionary[Outcomes, _Comparisons] = WeakKeyDictionary()
 def compiled_hashes(kernel: SourceKernel, arch: str) -> set[str]:
     """One hash, or none if there is no compiler or the source no longer compiles."""
     # Imported here, so that a query about unedited source does not load the compiler.
+    from tiletune.cuda.binary_cache import BinaryCache
     from tiletune.cuda.nvrtc import CompileError
-    from tiletune.evaluator.binary_cache import BinaryCache
     from tiletune.evaluator.binary_hash import binary_hash
     from tiletune.evaluator.compiler import compile_source
 

@@ -66,14 +66,17 @@ def changed_sizes(
             # With no GPU, a compile can only show that a binary is the one that was timed.
             configs = [c for c, version in leaders.items() if _may_be_same(job, version)]
         for config in configs:
-            if (key := (config, scope.for_any_problem)) not in compiling:
+            if (key := (config, job.families[config.family].build_scope(scope))) not in compiling:
                 compiling[key] = job.compile(config, scope)
         planned.append((scope, leaders, configs))
     untimed = 0
     for position, (scope, leaders, configs) in enumerate(planned):
         assert scope.problem
         job.tracker.begin(scope.problem, position, "racing")
-        built = {each: job.result(compiling[each, scope.for_any_problem]) for each in configs}
+        built = {
+            each: job.result(compiling[each, job.families[each.family].build_scope(scope)])
+            for each in configs
+        }
         with job.writer.batch():
             for config, each in built.items():
                 job.record(scope, config, each)

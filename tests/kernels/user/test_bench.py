@@ -125,7 +125,7 @@ def test_a_clear_loser_gets_a_short_replay(bench_for, examples, monkeypatch):
     replay = bench.replay
     monkeypatch.setattr(bench, "replay", lambda calls, n: launches.append(n) or replay(calls, n))
     monkeypatch.setattr(bench, "_check", lambda *_: None)
-    monkeypatch.setattr("tiletune.evaluator.bench.cupy_bench.time_call", lambda *_: 250)
+    monkeypatch.setattr("tiletune.evaluator.bench.launcher.time_call", lambda *_: 250)
     for best_us in (None, 240, 10):
         bench.evaluate(runnable, best_us)
     assert launches == [80, 80, 2]

@@ -11,17 +11,24 @@ from tiletune.model.settings import parse_settings
 
 
 @with_options(
-    option("format", str, None, metavar="cuda|cute|json|table", show_default="by the file's name"),
+    option(
+        "format",
+        str,
+        None,
+        metavar="cuda|cute|json|table|python",
+        show_default="by the file's name",
+    ),
     option("shape", str, "Take this size's best config.", metavar="MxNxK"),
     option("config_id", str, "Take this config.", flag="--config", metavar="ID"),
     FAMILY,
+    option("kernel", str, "Write the winners of this kernel of yours, as Python.", metavar="FILE"),
     *PROBLEM,
     GPU,
     DB,
 )
 def kernel(
     file: Annotated[
-        str, typer.Argument(help="NAME.cu, NAME.hpp for CuTe and CUTLASS, or NAME.json.")
+        str, typer.Argument(help="NAME.cu, NAME.hpp for CuTe and CUTLASS, NAME.json or NAME.py.")
     ],
     settings: OneConfigOption = None,
     as_json: JsonFlag = False,

@@ -9,9 +9,12 @@ import tiletune
 from tiletune.cli.output import stdout
 
 
-def init(path: Annotated[str, typer.Argument(metavar="FILE")] = "my_gemm.py") -> None:
-    """Write a kernel file and its CUDA source, to start your own from."""
-    kernel_file, source = tiletune.init(path)
+def init(
+    path: Annotated[str, typer.Argument(metavar="FILE")] = "my_gemm.py",
+    language: Annotated[str, typer.Option(metavar="cuda|triton|cute-dsl")] = "cuda",
+) -> None:
+    """Write a kernel file and its source, to start your own from."""
+    kernel_file, source = tiletune.init(path, language=language)
     command = ["tiletune", "tune", "--kernel", str(kernel_file), "--shape", "1024x1024x1024"]
     stdout.print(f"Wrote {kernel_file} and {source}. Tune them with:", soft_wrap=True)
     stdout.print(f"  {shlex.join(command)}", soft_wrap=True)

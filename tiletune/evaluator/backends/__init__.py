@@ -3,10 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.evaluator.backends.backend import Backend
 from tiletune.evaluator.backends.nvrtc import NvrtcBackend
 from tiletune.evaluator.backends.project import ProjectBackend
-from tiletune.evaluator.binary_cache import BinaryCache
+from tiletune.evaluator.backends.python.cute_dsl import CuteDslBackend
+from tiletune.evaluator.backends.python.triton import TritonBackend
 from tiletune.evaluator.compile_errors import host_fault
 from tiletune.evaluator.compiler import Binary
 from tiletune.model.errors import one_of
@@ -15,7 +17,11 @@ from tiletune.model.outcome import Failure
 from tiletune.model.registry import Plugins, Registry
 
 BACKENDS = Registry[Backend[Any]](
-    {each.name: each for each in (NvrtcBackend(), ProjectBackend())}, Plugins("tiletune.backends")
+    {
+        each.name: each
+        for each in (NvrtcBackend(), ProjectBackend(), TritonBackend(), CuteDslBackend())
+    },
+    Plugins("tiletune.backends"),
 )
 
 

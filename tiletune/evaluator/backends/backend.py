@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from tiletune.evaluator.binary_cache import BinaryCache
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.evaluator.compiler import Binary
 from tiletune.model.gpu import Gpu
 from tiletune.model.kernel import AnyLaunch, Compilable, SourceKernel
@@ -13,6 +13,9 @@ from tiletune.model.outcome import Failure
 from tiletune.model.problem import Problem
 
 K = TypeVar("K", bound=Compilable)
+
+# Among the arguments of `bind`: the type and the count of each operand's elements, by name.
+SIZES_OF = "sizes of operands"
 
 # Queues one launch on the bench's stream. It is captured in CUDA graphs.
 Call = Callable[[], None]
@@ -39,6 +42,29 @@ class Loaded(ABC):
     grid = 0
     # The bench allocates this much, and checks the guard bands around it.
     workspace_bytes = 0
+    # Whether the workspace must hold zeros before the first launch.
+    clears_workspace = False
+    # Whether a user's host code runs at each launch. It may keep the addresses of its first call.
+    has_host_code = False
+    # Whether each `bind` undoes the one before it.
+    binds_once = False
+
+    @property
+    def reuses_output(self) -> bool:
+        """Whether its launches have all left their result in one place, whatever the arrays."""
+        return False
+
+    def restart(self) -> None:
+        """Makes its host code forget all earlier calls, those of other configs included."""
+        return
+
+    def reset(self, arguments: Mapping[str, Any]) -> None:
+        """Poisons any result that the last launch on these arrays left outside them."""
+        return
+
+    def collect(self, arguments: Mapping[str, Any]) -> None:
+        """Copies such a result into its output."""
+        return
 
     @abstractmethod
     def bind(self, arguments: Mapping[str, Any]) -> Call:
@@ -46,7 +72,7 @@ class Loaded(ABC):
 
 
 class Backend(ABC, Generic[K]):
-    """The driver and the CPU workers import a backend too, so only `load` may import CuPy."""
+    """The driver and the CPU workers import a backend too, so they must not import CuPy."""
 
     name: str
 
@@ -57,6 +83,10 @@ class Backend(ABC, Generic[K]):
     @abstractmethod
     def compile(self, kernel: K, arch: str, cache: BinaryCache, *options: str) -> Binary | Failure:
         """Compiles without a GPU. `options` are NVRTC's, and another compiler may ignore them."""
+
+    def warm_up(self, kernel: K, stream: Any) -> None:
+        """Does slow set-up on a GPU worker, for each new set of arrays and outside any deadline."""
+        return
 
     @abstractmethod
     def load(self, runnable: Runnable, problem: Problem, gpu: Gpu, stream: Any) -> Loaded:

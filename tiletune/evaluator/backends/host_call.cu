@@ -4,6 +4,7 @@
 #include <csetjmp>
 #include <cstdio>
 #include <exception>
+#include <set>
 #include <type_traits>
 #include <utility>
 
@@ -20,6 +21,8 @@ struct Argument {
 
 std::jmp_buf way_out;
 int exit_status;
+// What the function has allocated and not freed, as a launcher that allocates once leaves it.
+std::set<void*> allocations;
 
 template <typename Parameter>
 Parameter convert(Argument argument) {
@@ -38,16 +41,33 @@ void call(Result (*entry)(Parameters...), const Argument* arguments,
   entry(convert<std::decay_t<Parameters>>(arguments[kIndex])...);
 }
 
-template <typename Result, typename... Parameters>
-constexpr int count_parameters(Result (*)(Parameters...)) {
-  return sizeof...(Parameters);
-}
-
 // Waiting is an error during capture, and a graph orders its launches anyway.
 bool is_capturing() {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   cudaStreamIsCapturing(cudaStreamPerThread, &status);
   return status != cudaStreamCaptureStatusNone;
+}
+
+// `detail` gets the exit status, CUDA's error, or the number of parameters.
+template <typename Result, typename... Parameters>
+int guarded_call(Result (*entry)(Parameters...), const Argument* arguments, int count,
+                 int* detail) {
+  *detail = sizeof...(Parameters);
+  if (count != sizeof...(Parameters)) return kWrongCount;
+  if (const int ending = setjmp(way_out)) {
+    *detail = exit_status;
+    return ending;
+  }
+  try {
+    call(entry, arguments, std::index_sequence_for<Parameters...>());
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return kThrew;
+  } catch (...) {
+    return kThrew;
+  }
+  *detail = cudaGetLastError();
+  return *detail ? kCudaError : kReturned;
 }
 
 }  // namespace tiletune_host
@@ -76,25 +96,34 @@ cudaError_t __wrap_cudaStreamSynchronize_ptsz(cudaStream_t stream) {
   return tiletune_host::is_capturing() ? cudaSuccess : __real_cudaStreamSynchronize_ptsz(stream);
 }
 
-// `detail` gets the exit status, CUDA's error, or the number of parameters.
-__attribute__((visibility("default"))) int tiletune_call(const tiletune_host::Argument* arguments,
-                                                         int count, int* detail) {
-  constexpr int kParameters = tiletune_host::count_parameters(TILETUNE_ENTRY);
-  *detail = kParameters;
-  if (count != kParameters) return tiletune_host::kWrongCount;
-  if (const int ending = setjmp(tiletune_host::way_out)) {
-    *detail = tiletune_host::exit_status;
-    return ending;
-  }
-  try {
-    tiletune_host::call(TILETUNE_ENTRY, arguments, std::make_index_sequence<kParameters>());
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-    return tiletune_host::kThrew;
-  } catch (...) {
-    return tiletune_host::kThrew;
-  }
-  *detail = cudaGetLastError();
-  return *detail ? tiletune_host::kCudaError : tiletune_host::kReturned;
+cudaError_t __real_cudaMalloc(void**, size_t);
+cudaError_t __wrap_cudaMalloc(void** address, size_t bytes) {
+  const cudaError_t status = __real_cudaMalloc(address, bytes);
+  if (status == cudaSuccess) tiletune_host::allocations.insert(*address);
+  return status;
 }
+
+cudaError_t __real_cudaFree(void*);
+cudaError_t __wrap_cudaFree(void* address) {
+  tiletune_host::allocations.erase(address);
+  return __real_cudaFree(address);
+}
+
+#pragma GCC visibility push(default)
+
+int tiletune_call(const tiletune_host::Argument* arguments, int count, int* detail) {
+  return tiletune_host::guarded_call(TILETUNE_ENTRY, arguments, count, detail);
+}
+
+#ifdef TILETUNE_SETUP
+int tiletune_setup(const tiletune_host::Argument* arguments, int count, int* detail) {
+  return tiletune_host::guarded_call(TILETUNE_SETUP, arguments, count, detail);
+}
+#endif
+
+void tiletune_release() {
+  for (void* address : std::exchange(tiletune_host::allocations, {})) __real_cudaFree(address);
+}
+
+#pragma GCC visibility pop
 }

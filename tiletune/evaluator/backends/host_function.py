@@ -4,9 +4,9 @@ import ctypes
 import os
 import sys
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
 from typing import IO, Any
 
 from cuda.bindings import runtime
@@ -37,9 +37,8 @@ class _Argument(ctypes.Structure):
     _fields_ = (("integer", ctypes.c_longlong), ("real", ctypes.c_double))
 
 
-@cache
 def _load(library: bytes) -> Any:
-    """Loads the library permanently, because its CUDA runtime cannot be unloaded safely."""
+    """Loads a copy with fresh static variables. Its CUDA runtime cannot be unloaded safely."""
     # The library may call the driver, and CuPy loads libcuda without exporting its symbols.
     with suppress(OSError):
         ctypes.CDLL("libcuda.so.1", os.RTLD_GLOBAL)
@@ -47,7 +46,7 @@ def _load(library: bytes) -> Any:
         file.write(library)
         file.flush()
         try:
-            return ctypes.CDLL(file.name).tiletune_call
+            return ctypes.CDLL(file.name)
         except OSError as error:
             reason = f"The library cannot be loaded: {str(error).removeprefix(f'{file.name}: ')}."
             fix = "name the libraries that the host function calls in `flags`, with an rpath"
@@ -56,14 +55,17 @@ def _load(library: bytes) -> Any:
 
 class HostFunction:
     def __init__(self, library: bytes) -> None:
-        self._call = _load(library)
+        self._library = _load(library)
+        self.has_setup = hasattr(self._library, "tiletune_setup")
+        weakref.finalize(self, self._library.tiletune_release).atexit = False
 
-    def __call__(self, arguments: Sequence[int | float]) -> None:
+    def __call__(self, arguments: Sequence[int | float], is_setup: bool = False) -> None:
         """Calls the function. On failure, raises LaunchError with what it wrote to stderr."""
         packed = (_Argument * len(arguments))(*(_Argument(int(each), each) for each in arguments))
+        call = self._library.tiletune_setup if is_setup else self._library.tiletune_call
         detail = ctypes.c_int()
         with _stderr_in_file() as file:
-            ending = self._call(packed, len(arguments), ctypes.byref(detail))
+            ending = call(packed, len(arguments), ctypes.byref(detail))
             if ending:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - _KEPT_BYTES))
                 stderr = original_paths(file.read().decode(errors="replace")).strip()

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.driver_calls import Addresses, Function, Launcher
 from tiletune.cuda.nvrtc import CompileError, compiler_version
 from tiletune.evaluator.backends.backend import Backend, Call, Loaded, Runnable
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.binary_hash import binary_hash
 from tiletune.evaluator.compile_errors import explain_compile_error
 from tiletune.evaluator.compiler import Binary, compile_source, integer_ops, read_build, reports_in

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.nvrtc import CompileError
 from tiletune.evaluator.backends.backend import Backend, Loaded, Runnable
 from tiletune.evaluator.backends.project_build import build_project, compiler_of
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.binary_hash import binary_hash
 from tiletune.evaluator.compile_errors import explain_compile_error
 from tiletune.evaluator.compiler import Binary, integer_ops, read_build, reports_in

@@ -10,9 +10,9 @@ from importlib.resources import files
 from pathlib import Path
 
 from tiletune.cuda.architectures import ARCHITECTURES
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.nvrtc import CompileError, compiler_version, run_nvrtc, usual_options
 from tiletune.cuda.toolchain import OWN_HEADERS, cuda_folders, cute_folders, find_nvcc, nvcc_version
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.model.user_kernel import Project, UserKernel
 
 _COPY_PREFIX = "tiletune-build-"
@@ -21,9 +21,10 @@ _COPY_PREFIX = "tiletune-build-"
 _WRAPPED = (
     *("exit", "abort", "__assert_fail"),
     *("cudaDeviceSynchronize", "cudaStreamSynchronize_ptsz"),
+    *("cudaMalloc", "cudaFree"),
 )
-# Two configs' libraries define the same symbols, so each exports only its entry point.
-_EXPORTS = "{ global: tiletune_call; local: *; };"
+# Two configs' libraries define the same symbols, so each exports only its entry points.
+_EXPORTS = "{ global: tiletune_call; tiletune_setup; tiletune_release; local: *; };"
 
 
 def original_paths(text: str) -> str:
@@ -45,7 +46,10 @@ def build_project(kernel: UserKernel, arch: str, binaries: BinaryCache) -> dict[
     versions = [path.read_text("utf-8") for f in folders for path in f.glob("cutlass/version.h")]
     key = binaries.key(
         *(kernel.macros, host_call, arch, compiler_of(project), *versions, *project.flags),
-        *(project.entry, *(text.decode("latin-1") for text in project.files.values())),
+        *(
+            project.entry + project.setup,
+            *(text.decode("latin-1") for text in project.files.values()),
+        ),
     )
     if cached := binaries.read(key):
         return cached
@@ -56,6 +60,8 @@ def build_project(kernel: UserKernel, arch: str, binaries: BinaryCache) -> dict[
         includes = [f"-I{root}{folder}" for folder in project.include_folders]
         options = [*includes, *(f"-I{folder}" for folder in folders), "-lineinfo", *project.flags]
         source = f'{kernel.macros}#include "{root}{project.source_path}"\n'
+        if project.setup:
+            source += f"#define TILETUNE_SETUP {project.setup}\n"
         if host_call:
             source += f'#define TILETUNE_ENTRY {project.entry}\n#line 1 "host_call.cu"\n{host_call}'
         try:

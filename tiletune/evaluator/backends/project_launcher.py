@@ -22,21 +22,31 @@ _REALS = {4: ctypes.c_float, 8: ctypes.c_double}
 
 
 class LoadedHostFunction(Loaded):
+    clears_workspace = has_host_code = True
+
     def __init__(
         self, runnable: Runnable, launch: ExplicitLaunch, stream: cupy.cuda.Stream
     ) -> None:
         self._launch, self._stream = launch, stream
         self._function = HostFunction(runnable.cubin)
+        self.workspace_bytes = launch.workspace_bytes
+        # A set-up call leaves its results in static variables.
+        self.binds_once = self._function.has_setup
 
     def bind(self, arguments: Mapping[str, Any]) -> Call:
-        return partial(self._function, _numbers(self._launch, arguments, self._stream))
+        numbers = _numbers(self._launch, arguments, self._stream)
+        if self._function.has_setup:
+            self._function(numbers, is_setup=True)
+        return partial(self._function, numbers)
 
 
 class LoadedKernel(Loaded):
+    clears_workspace = True
+
     def __init__(
         self, runnable: Runnable, launch: ExplicitLaunch, stream: cupy.cuda.Stream
     ) -> None:
-        self.grid = launch.ctas
+        self.grid, self.workspace_bytes = launch.ctas, launch.workspace_bytes
         self._launch, self._stream = launch, stream
         self._module = cupy.cuda.Module()
         self._module.load(runnable.cubin)

@@ -42,7 +42,10 @@ def explain_cuda_error(error: Exception, launch: AnyLaunch, grid: int) -> Failur
     name, _, meaning = str(cause).partition(": ")
     if code in _CAPTURE_ERRORS:
         reason = f"The host function cannot be captured in a CUDA graph: {name} ({meaning})."
-        fix = "let it only launch: no allocation, no copy to the host, and no stream of its own"
+        fix = (
+            "after its first call let it only launch: no allocation, no copy to the host, and no "
+            "stream of its own; do the rest in `setup`"
+        )
         return Failure(Status.LAUNCH_ERROR, name, reason, fix)
     reason = (
         f"The kernel crashed with {name}: {meaning}."

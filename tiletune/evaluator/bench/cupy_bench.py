@@ -2,24 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from math import ceil, inf
 from pkgutil import resolve_name
 from statistics import median
 
 import cupy
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cute.hardware.roofline import roofline_us
 from tiletune.evaluator.backends import backend_named
 from tiletune.evaluator.backends.backend import Call, Runnable
 from tiletune.evaluator.bench.cuda_errors import CUDA_ERRORS, explain_cuda_error
 from tiletune.evaluator.bench.inputs import matrix
 from tiletune.evaluator.bench.inputs.harness import Harness
+from tiletune.evaluator.bench.inputs.matrix import Matrix
 from tiletune.evaluator.bench.inputs.workload import BenchWorkload, Case
 from tiletune.evaluator.bench.launcher import BenchKernel
-from tiletune.evaluator.bench.timer import TimedGraph, time_call, time_interleaved, time_replays
+from tiletune.evaluator.bench.timer import TimedGraph, time_interleaved, time_replays
 from tiletune.evaluator.bench.verifier import check_output, check_workspace, locate
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.model.gpu import Gpu
+from tiletune.model.kernel import Compilable
 from tiletune.model.outcome import Failure, Final, LaunchError, Timing
 from tiletune.model.problem import Problem
 from tiletune.model.user_kernel import Contract
@@ -35,6 +38,8 @@ _LAUNCH_US = 2
 _CLEAR_LOSER = 1.3
 # The launch latency that a single timed launch may add to its kernel.
 _LONE_LAUNCH_US = 20
+# The most that a user's host code is expected to add to it.
+_HOST_CODE_US = 2000
 _SEARCH_SAMPLES = 5
 _FIRST_ROUND_SAMPLES = 7
 _FINALISTS = 8
@@ -45,8 +50,17 @@ _BASELINE = "baseline"
 class CupyBench:
     workload: BenchWorkload
 
-    def __init__(self, gpu: Gpu, binaries: BinaryCache, contract: Contract | None = None) -> None:
-        self._gpu, self._contract = gpu, contract
+    def __init__(
+        self,
+        gpu: Gpu,
+        binaries: BinaryCache,
+        contract: Contract | None = None,
+        kernel: Compilable | None = None,
+    ) -> None:
+        """`kernel` is any config of the job's family."""
+        self._gpu, self._contract, self._kernel = gpu, contract, kernel
+        # Set once the family's host code is seen to keep the addresses of its first call.
+        self._has_fixed_arrays = False
         # A kernel file's host function gets the per-thread stream when it names none.
         self.harness = Harness(gpu, binaries, cupy.cuda.Stream.ptds if contract else None)
         self.stream = self.harness.stream
@@ -57,7 +71,9 @@ class CupyBench:
 
     def prepare(self, problem: Problem, seed: int) -> float:
         # Free the last problem's arrays first, since both may not fit in memory.
-        vars(self).pop("workload", None)
+        for name in ("workload", "_fixed_arrays"):
+            vars(self).pop(name, None)
+        self._warm_up()
         self.workload = self.new_workload(problem, self._gpu.l2_bytes, seed)
         calls = self.workload.baseline_calls()
         if not calls:
@@ -88,23 +104,28 @@ class CupyBench:
         finalists += [each.config_id for each in candidates if each.skips_first_round]
         replays = {config_id: replays[config_id] for config_id in finalists}
         if calls := self.workload.baseline_calls():
-            replays[_BASELINE] = self.replay(calls)
+            replays[_BASELINE] = self.replay(calls[:1] if self._has_fixed_arrays else calls)
         samples = time_interleaved(self.stream, replays, _FINAL_SAMPLES)
         timings = {name: Timing(tuple(times)) for name, times in samples.items()}
         return Final(timings.pop(_BASELINE, None), timings)
 
     def launch_once(self, problem: Problem, runnable: Runnable) -> None:
         matrix.MAX_GUARD_BYTES = 0
+        self._warm_up()
         self.workload = self.new_workload(problem, l2_bytes=1, seed=0)
         self.load(runnable).bind(self.workload.rotation[0])()
         self.stream.synchronize()
 
     def load(self, runnable: Runnable) -> BenchKernel:
         backend, problem = backend_named(runnable.backend), self.workload.problem
-        return BenchKernel(backend.load(runnable, problem, self._gpu, self.stream), self.stream)
+        loaded = backend.load(runnable, problem, self._gpu, self.stream)
+        self._has_fixed_arrays |= loaded.binds_once
+        fixed = self._fixed_arrays if self._has_fixed_arrays else None
+        return BenchKernel(loaded, self.stream, fixed)
 
     def calls(self, kernel: BenchKernel, most: int | None = None) -> list[Call]:
-        return [kernel.bind(operands) for operands in self.workload.rotation[:most]]
+        rotation = self.workload.rotation[: 1 if self._has_fixed_arrays else most]
+        return [kernel.bind(operands) for operands in rotation]
 
     def replay(self, calls: Sequence[Call], launches: int | None = None) -> TimedGraph:
         replay = TimedGraph(self.stream, calls, launches or self._launches, self.harness.flush_l2)
@@ -114,6 +135,15 @@ class CupyBench:
             cupy.cuda.runtime.deviceSynchronize()
         return replay
 
+    def _warm_up(self) -> None:
+        if self._kernel:
+            backend_named(self._kernel.backend).warm_up(self._kernel, self.stream)
+
+    @cached_property
+    def _fixed_arrays(self) -> dict[str, Matrix]:
+        arrays = self.workload.random_case.operands.by_argument()
+        return {name: each.clone() for name, each in arrays.items()}
+
     def _run_trial(
         self, runnable: Runnable, best_us: float | None, thorough: bool
     ) -> Timing | Failure:
@@ -122,52 +152,77 @@ class CupyBench:
         try:
             kernel = self.load(runnable)
             grid = kernel.grid
-            return self._verify_and_time(kernel, launch.tile, best_us, thorough)
+            outcome = self._verify_and_time(kernel, launch.tile, best_us, thorough)
+            if kernel.has_host_code and self._seems_to_keep_addresses(outcome):
+                self._has_fixed_arrays = True
+                outcome = self._verify_and_time(self.load(runnable), launch.tile, best_us, thorough)
+                self._has_fixed_arrays = isinstance(outcome, Timing)
+            return outcome
         except (*CUDA_ERRORS, LaunchError) as error:
             return explain_cuda_error(error, launch, grid)
+
+    def _seems_to_keep_addresses(self, outcome: Timing | Failure) -> bool:
+        """Whether it was right on the first arrays that it saw, and wholly wrong on the next."""
+        if self._has_fixed_arrays or isinstance(outcome, Timing):
+            return False
+        seen = [outcome.evidence.get(key) for key in ("inputs", "where", "varies")]
+        return seen == [self.workload.cases[1].name, "everywhere", False]
 
     def _verify_and_time(
         self, kernel: BenchKernel, tile: tuple[int, int], best_us: float | None, thorough: bool
     ) -> Timing | Failure:
-        rough_us = inf
-        for case in self.workload.cases:
-            case.operands.d.poison()
-            rough_us = min(rough_us, time_call(self.stream, kernel.bind(case.operands)))
+        workload, rough_us = self.workload, inf
+        for case in workload.cases:
+            rough_us = min(rough_us, kernel.run(case.operands))
             if failure := self._check(kernel, case, tile):
                 return failure
 
-        if thorough and (failure := self._check_changing_inputs(kernel, tile)):
+        if thorough and (failure := self._check_in_graph(kernel, workload.cases, tile)):
             return failure
 
+        if kernel.has_host_code and rough_us < _HOST_CODE_US:
+            [rough_us] = time_replays(self.stream, [self.replay(self.calls(kernel, 1), 1)])
         is_losing = best_us is not None and rough_us > _CLEAR_LOSER * best_us + _LONE_LAUNCH_US
         longest_us = _REPLAY_US if is_losing else _LONGEST_REPLAY_US
         launches = min(self._launches, ceil(longest_us / max(rough_us, 1)))
-        checked = self.workload.rotation[: launches if thorough else 1]
-        replay = self.replay(self.calls(kernel, launches), launches)
-        # Poison the output after the capture, so that only the graph can have written it.
+        calls = self.calls(kernel, launches)
+        replay = self.replay(calls, launches)
+        checked = workload.rotation[: len(calls) if thorough else 1]
+        # Reset the outputs after the capture, so that only the graph can have written them.
         for operands in checked:
-            operands.d.poison()
+            kernel.reset(operands)
         samples = time_replays(self.stream, [replay])
         if best_us is None or samples[0] < _CLEAR_LOSER * best_us:
             samples += time_replays(self.stream, [replay] * (_SEARCH_SAMPLES - 1))
         # Back-to-back launches can expose a race that single ones do not.
-        for operands in checked:
-            timed = replace(self.workload.random_case, operands=operands)
-            if failure := self._check(kernel, timed, tile):
-                return failure
-        return check_workspace(self.harness, kernel.workspace) or Timing(tuple(samples))
+        timed = [replace(workload.random_case, operands=operands) for operands in checked]
+        if workload.is_in_place:
+            failure = self._check_in_graph(kernel, timed, tile)
+        else:
+            failure = self._check_all(kernel, timed, tile)
+        return failure or check_workspace(self.harness, kernel.workspace) or Timing(tuple(samples))
 
     def _check(self, kernel: BenchKernel, case: Case, tile: tuple[int, int]) -> Failure | None:
         failure = check_output(self.harness, case, tile)
-        return failure and locate(self.harness, case, tile, failure, kernel.bind(case.operands))
+        rerun = partial(kernel.run, case.operands)
+        return failure and locate(self.harness, case, tile, failure, rerun)
 
-    def _check_changing_inputs(self, kernel: BenchKernel, tile: tuple[int, int]) -> Failure | None:
-        """Alternates inputs in one graph. With equal inputs, stale accumulators would go unseen."""
-        cases = self.workload.cases
-        replay = self.replay(
-            [kernel.bind(case.operands) for case in cases], _CHANGING_PASSES * len(cases)
-        )
+    def _check_all(
+        self, kernel: BenchKernel, cases: Sequence[Case], tile: tuple[int, int]
+    ) -> Failure | None:
+        """Checks what a graph has written."""
         for case in cases:
-            case.operands.d.poison()
-        replay.graph.launch(self.stream)
+            kernel.collect(case.operands)
         return next(filter(None, (self._check(kernel, case, tile) for case in cases)), None)
+
+    def _check_in_graph(
+        self, kernel: BenchKernel, cases: Sequence[Case], tile: tuple[int, int]
+    ) -> Failure | None:
+        """Alternates inputs in one graph. With equal inputs, stale accumulators would go unseen."""
+        cases = cases[-1:] if kernel.holds_one_result else cases
+        passes = 1 if self.workload.is_in_place else _CHANGING_PASSES
+        replay = self.replay([kernel.bind(case.operands) for case in cases], passes * len(cases))
+        for case in cases:
+            kernel.reset(case.operands)
+        replay.graph.launch(self.stream)
+        return self._check_all(kernel, cases, tile)

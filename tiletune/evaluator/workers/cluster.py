@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.discovery import NoGpuError, find_gpus
 from tiletune.cuda.nvrtc import compiler_version
 from tiletune.evaluator.backends import BACKENDS
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.workers.gpu_leases import request_gpu
 from tiletune.evaluator.workers.local_ray import keep_stdout_clean
 from tiletune.evaluator.workers.node import Node, placed_on

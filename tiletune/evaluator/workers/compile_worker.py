@@ -6,8 +6,8 @@ from functools import partial
 from threading import Event
 from typing import TypeVar
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.evaluator.backends import compile_kernel
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.compiler import Binary
 from tiletune.evaluator.workers import remote
 from tiletune.evaluator.workers.node import Node, placed_among

@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 import psutil
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.monitor import Monitor
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.bench.interface import Bench
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.known_good import run_known_good
 from tiletune.evaluator.sanitizer import run_under_memcheck
 from tiletune.evaluator.workers.remote import while_quick
 from tiletune.model.gpu import Gpu
+from tiletune.model.kernel import Compilable
 from tiletune.model.outcome import Failure, Final, Status, Timing
 from tiletune.model.problem import Problem
 from tiletune.model.user_kernel import Contract
@@ -33,16 +34,20 @@ class Setup(NamedTuple):
     binaries: BinaryCache | None
     # The contract of a user's kernel. None for a built-in one.
     contract: Contract | None
-    open_bench: Callable[[Gpu, BinaryCache, Contract | None], Bench]
+    open_bench: Callable[[Gpu, BinaryCache, Contract | None, Compilable | None], Bench]
     open_monitor: Callable[[Gpu], Monitor]
+    # Any config of the job's family, for its backend to warm up with.
+    kernel: Compilable | None = None
 
 
-def open_cupy_bench(gpu: Gpu, binaries: BinaryCache, contract: Contract | None) -> Bench:
+def open_cupy_bench(
+    gpu: Gpu, binaries: BinaryCache, contract: Contract | None, kernel: Compilable | None
+) -> Bench:
     # This must be set before CUDA starts in this process.
     os.environ["CUDA_VISIBLE_DEVICES"] = gpu.uuid
     from tiletune.evaluator.bench.cupy_bench import CupyBench
 
-    return CupyBench(gpu, binaries, contract)
+    return CupyBench(gpu, binaries, contract, kernel)
 
 
 def lock(gpu: Gpu) -> int:
@@ -83,11 +88,12 @@ class GpuProcess:
 
     @cached_property
     def _bench(self) -> Bench:
-        return self._setup.open_bench(self._gpu, self._binaries, self._setup.contract)
+        setup = self._setup
+        return setup.open_bench(self._gpu, self._binaries, setup.contract, setup.kernel)
 
     @cached_property
     def _bench_for_known_good(self) -> Bench:
-        return self._setup.open_bench(self._gpu, self._binaries, None)
+        return self._setup.open_bench(self._gpu, self._binaries, None, None)
 
     def has_neighbour(self) -> bool:
         return self._monitor.stays_busy()
@@ -121,7 +127,8 @@ class GpuProcess:
         gpu, binaries, setup = self._gpu, self._binaries, self._setup
 
         def launch() -> None:
-            setup.open_bench(gpu, binaries, setup.contract).launch_once(problem, runnable)
+            bench = setup.open_bench(gpu, binaries, setup.contract, setup.kernel)
+            bench.launch_once(problem, runnable)
 
         return run_under_memcheck(sanitizer, cloudpickle.dumps(launch))  # type: ignore[no-untyped-call]
 

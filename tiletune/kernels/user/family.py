@@ -1,6 +1,6 @@
-"""A user's kernel behind the interface of the built-in ones."""
+"""A user's kernel behind the interface of the built-in ones: all that any language shares."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Integral, Real
 from types import MappingProxyType
@@ -9,111 +9,120 @@ from typing import Any, TypeVar
 from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.cute.check.fields import read_description, with_implied_fields
 from tiletune.db.records import Stored, StoredKernel
-from tiletune.kernels.family import Family, Knobs
+from tiletune.kernels.family import Family
 from tiletune.kernels.user.contracts import counts, read_computation, try_reference
 from tiletune.kernels.user.definition import Kernel
 from tiletune.kernels.user.formula import Formula
-from tiletune.kernels.user.knobs import macros, make_knobs, python_value, read_values
+from tiletune.kernels.user.knobs import make_knobs, python_value, read_values
 from tiletune.kernels.user.places import KernelFileError, blaming
-from tiletune.kernels.user.project import read_project
 from tiletune.model.config import Config
 from tiletune.model.description import Description
-from tiletune.model.errors import InputError, one_of
+from tiletune.model.errors import InputError, at_least_one, one_of
 from tiletune.model.finding import Finding
 from tiletune.model.kernel import ExplicitLaunch, code_digest, digest
 from tiletune.model.kinds.dense import Dense
 from tiletune.model.operation import Operation
 from tiletune.model.outcome import CONSTRAINT, KERNEL_FILE, NOT_DIVISIBLE
 from tiletune.model.problem import Problem, Shape, parse_shape
-from tiletune.model.user_kernel import STREAM, ArrayContract, UserKernel
+from tiletune.model.user_kernel import BATCH, STREAM, WORKSPACE, ArrayContract
 
 T = TypeVar("T")
 
 # The tile that a wrong result is located in, if the kernel does not give its own.
 _NOMINAL_TILE = (32, 32)
-_CUTE_COMPILE_S = 20
+_MAX_WORKSPACE_BYTES = 2**35
 
 
 class UserFamily(Family):
+    """A subclass sets `files`, and then calls `_identify`."""
+
     archs = tuple(sorted(ARCHITECTURES, key=lambda arch: arch != "sm90"))
     has_baseline = True
     # The baseline gives the defaults, and a user may change it.
     fixed_defaults = MappingProxyType({})
 
     def __init__(self, kernel: Kernel, name: str, path: str | None) -> None:
-        self.name, self.path = name, path
+        self.name, self.path, self._is_python = name, path, kernel.is_python
         at = kernel.declared_at.of_keyword
         with blaming(at("knobs"), "knobs"):
-            values = read_values(kernel.knobs)
+            values = read_values(self._given_knobs(kernel), self._is_python)
         with blaming(at("baseline"), "baseline"):
-            self.knobs = make_knobs(values, kernel.baseline)
+            self.knobs = make_knobs(values, self._given_baseline(kernel), self._is_python)
         with blaming(at("computes"), "computes"):
             self.computation = computation = read_computation(kernel.computes, name, at("computes"))
-        self.project = read_project(kernel)
-        self.files, self.contract = self.project.files, computation.contract
-        if any(b"cute/" in text or b"cutlass/" in text for text in self.files.values()):
-            self.compile_s = _CUTE_COMPILE_S
+        self.contract = computation.contract
+        batch = {BATCH} - values.keys() - set(computation.arrays)
 
         def formula(
             field: str, given: Any, read: Callable[[Any], T], sized: bool = True
         ) -> Formula[T]:
             names = [*values, *computation.sizes] if sized else [*values]
-            return Formula(field, at(field), given, names, read)
+            return Formula(field, at(field), given, names, read, batch if sized else ())
 
         def optional(field: str, read: Callable[[Any], T], sized: bool = True) -> Formula[T | None]:
             given = getattr(kernel, field)
             return formula(field, given, _nothing if given is None else read, sized)
 
-        with blaming(at("block"), "block"):
-            if (kernel.grid is None) != (kernel.block is None):
-                raise InputError("give both grid and block, or for a host function neither")
         self._grid, self._block = optional("grid", counts), optional("block", counts)
-        self._shared = formula(
-            "shared_bytes", kernel.shared_bytes, partial(counts, most=1, least=0)
-        )
+        one_count = partial(counts, most=1, least=0)
+        self._shared = formula("shared_bytes", kernel.shared_bytes, one_count)
+        self._workspace = optional("workspace", partial(one_count, limit=_MAX_WORKSPACE_BYTES))
         self._tile = optional("tile", counts, sized=False)
         self._multiples = optional("divisible_by", counts, sized=False)
         self._description = optional("describe", read_description, sized=False)
         with blaming(at("arguments"), "arguments"):
             names = [*computation.arrays, *computation.numbers, STREAM]
-            read = partial(_read_argument, names)
+            names += [] if kernel.workspace is None else [WORKSPACE]
+            read = partial(self._read_argument, names)
             self._arguments = [formula("arguments", each, read) for each in kernel.arguments]
         with blaming(at("constraints"), "constraints"):
             self._constraints = {
                 str(reason): formula("constraints", holds, bool)
                 for reason, holds in kernel.constraints.items()
             }
+        self._launching: list[Formula[Any]] = [self._grid, self._block, self._shared]
+        self._launching += self._arguments + ([] if kernel.workspace is None else [self._workspace])
+        named = [each for each in kernel.arguments if isinstance(each, str)]
+        named += [name for each in self._launching for name in each.reads]
+        self.takes_batch = computation.reads_batch or not batch.isdisjoint(named)
 
-        launching: list[Formula[Any]] = [self._grid, self._block, self._shared, *self._arguments]
+    def _given_knobs(self, kernel: Kernel) -> object:
+        return kernel.knobs
+
+    def _given_baseline(self, kernel: Kernel) -> Mapping[str, Any]:
+        return kernel.baseline
+
+    def _identify(
+        self, code_digests: Sequence[str], options: list[object], rules: str = ""
+    ) -> None:
+        """Works out what the database keeps. `options` is all else that decides what is built."""
         judging: list[Formula[Any]] = [
-            *launching,
+            *self._launching,
             self._multiples,
             self._description,
             *self._constraints.values(),
         ]
-        project = self.project
-        file_digests = {path: code_digest(text) for path, text in project.files.items()}
+        searched = {knob.name: knob.values for knob in self.knobs}
         # The knobs' values are left out, so that adding one makes no result stale.
         self.fingerprint = digest(
-            *file_digests.values(),
-            repr([sorted(values), project.flags, project.compiler, project.entry]),
-            computation.meaning,
-            *(each.meaning for each in launching),
+            *code_digests,
+            repr([sorted(searched), *options]),
+            self.computation.meaning,
+            *(each.meaning for each in self._launching),
         )
-        # A host function's launch is in its host code, which the cubin does not show.
-        host_code = self.fingerprint if project.entry_is_host_function else ""
-        meanings = (each.meaning for each in launching)
-        self._launch_digest = digest(project.entry, host_code, computation.meaning, *meanings)
-        read_by_formulas = {name for each in launching for name in each.reads}
-        self._launch_knobs = sorted(values if host_code else values.keys() & read_by_formulas)
-        self.rules_edition = digest(*self._constraints, *(each.meaning for each in judging))
-        searched = {knob.name: knob.values for knob in self.knobs}
+        self.rules_edition = digest(
+            *self._constraints, *(each.meaning for each in judging), *filter(None, [rules])
+        )
+        files = {path: code_digest(path, text) for path, text in self.files.items()}
         editions = self.fingerprint, self.rules_edition
-        self.record = StoredKernel(path, *editions, file_digests, searched, self.defaults)
+        self.record = StoredKernel(self.path, *editions, files, searched, self.defaults)
 
-    def problem(self, shape: Shape) -> Problem:
+    def problem(self, shape: Shape, batch: int | None = None) -> Problem:
+        batch = 1 if batch is None else at_least_one("batch", batch)
+        if batch > 1 and not self.takes_batch:
+            raise InputError(f"{self.name} takes no batch: no shape or argument of it names batch")
         sizes = parse_shape(shape, len(self.computation.sizes))
-        return Problem(*sizes, operation=self.computation.operation)
+        return Problem(*sizes, batch, self.computation.operation)
 
     def serves(self, operation: Operation) -> bool:
         return operation.kernel == self.name
@@ -125,18 +134,14 @@ class UserFamily(Family):
         if isinstance(self.contract, ArrayContract):
             try_reference(self.contract, problems)
 
-    def macros(self, knobs: Knobs) -> str:
-        return macros(knobs)
-
     def source_now(self, stored: Stored) -> str:
         return self.fingerprint
 
     def sources(self, config: Config, arch: str, operation: Operation) -> dict[str, str]:
-        texts = {path: text.decode(errors="replace") for path, text in self.files.items()}
-        return {"macros": macros(config.knobs), **texts}
+        return {path: text.decode(errors="replace") for path, text in self.files.items()}
 
     def describe(self, config: Config, arch: str, operation: Operation) -> Description:
-        given = self._description(_values(config))
+        given = self._description(self._values(config))
         if given is None:
             return Description()
         if isinstance(operation, Dense):
@@ -146,14 +151,9 @@ class UserFamily(Family):
             )
         return with_implied_fields(given._replace(arch=arch))
 
-    def kernel(self, config: Config, arch: str, operation: Operation) -> UserKernel:
-        settings = (f"{name}={config.knobs[name]}" for name in self._launch_knobs)
-        launch = digest(self._launch_digest, *settings)
-        return UserKernel(self.project, macros(config.knobs), self.fingerprint, launch)
-
     def launch(self, config: Config, arch: str, problem: Problem) -> ExplicitLaunch:
         numbers = self.computation.numbers_of(problem)
-        values = _values(config) | numbers
+        values = numbers | self._values(config)
         arguments = (each(values) for each in self._arguments)
         tile = self.tile(config, arch, problem.operation) or _NOMINAL_TILE
         return ExplicitLaunch(
@@ -162,10 +162,11 @@ class UserFamily(Family):
             self._grid(values) or (),
             self._block(values) or (),
             self._shared(values)[0],
+            (self._workspace(values) or (0,))[0],
         )
 
     def tile(self, config: Config, arch: str, operation: Operation) -> tuple[int, ...] | None:
-        values = _values(config)
+        values = self._values(config)
         described = self._description(values)
         return self._tile(values) or (described and described.tile) or self._multiples(values)
 
@@ -178,7 +179,7 @@ class UserFamily(Family):
 
     def try_config(self, config: Config, arch: str, problem: Problem | None) -> Finding | None:
         """Calls each of the file's functions that a trial will, or that needs no problem."""
-        values = _values(config) | (self.computation.numbers_of(problem) if problem else {})
+        values = (self.computation.numbers_of(problem) if problem else {}) | self._values(config)
         for reason, holds in self._constraints.items():
             if holds.reads_sizes == bool(problem) and not holds(values):
                 read = ", ".join(f"{n} = {config.knobs.get(n, values[n])}" for n in holds.reads)
@@ -194,21 +195,19 @@ class UserFamily(Family):
                     f"pad {size.upper()} to {extent + -extent % step:,}, or a tile that divides it"
                 )
                 return Finding(NOT_DIVISIBLE, "error", message, fix)
-        self.launch(config, arch, problem)
+        UserFamily.launch(self, config, arch, problem)
         return None
 
+    def _values(self, config: Config) -> dict[str, Any]:
+        return {name: python_value(value, self._is_python) for name, value in config.knobs.items()}
 
-def _values(config: Config) -> dict[str, Any]:
-    return {name: python_value(value) for name, value in config.knobs.items()}
+    def _read_argument(self, names: Sequence[str], value: Any) -> Any:
+        if isinstance(value, str):
+            return value if value in names else one_of("argument", value, names)
+        if not isinstance(value, Real) or not abs(float(value)) < 2.0**63:
+            raise InputError(f"an argument is a name or a number under 2⁶³, not {value!r:.60}")
+        return int(value) if isinstance(value, Integral) else float(value)
 
 
 def _nothing(_: None) -> None:
     return None
-
-
-def _read_argument(names: Sequence[str], value: Any) -> int | float | str:
-    if isinstance(value, str):
-        return value if value in names else one_of("argument", value, names)
-    if not isinstance(value, Real) or not abs(float(value)) < 2.0**63:
-        raise InputError(f"an argument is a name or a number under 2⁶³, not {value!r:.60}")
-    return int(value) if isinstance(value, Integral) else float(value)

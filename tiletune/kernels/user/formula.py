@@ -8,22 +8,28 @@ from typing import Any, Generic, TypeVar
 
 from tiletune.kernels.user.places import Place, blaming
 from tiletune.model.errors import InputError, one_of
+from tiletune.model.user_kernel import SIZES
 
 T = TypeVar("T")
-
-SIZES = ("m", "n", "k")
 
 
 class Formula(Generic[T]):
     """Evaluates a field, and checks the result with `read`. Errors name the field and its line."""
 
     def __init__(
-        self, field: str, place: Place, given: Any, names: Collection[str], read: Callable[[Any], T]
+        self,
+        field: str,
+        place: Place,
+        given: Any,
+        names: Collection[str],
+        read: Callable[[Any], T],
+        on_request: Collection[str] = (),
     ) -> None:
+        """A name in `on_request` goes only to a parameter of that name that has no default."""
         self._field, self._place, self._given, self._read = field, place, given, read
         with blaming(place, field):
-            self.reads = tuple(_parameters(given, names)) if callable(given) else ()
-        self.reads_sizes = any(name in SIZES for name in self.reads)
+            self.reads = tuple(_parameters(given, names, on_request)) if callable(given) else ()
+        self.reads_sizes = any(name in (*SIZES, *on_request) for name in self.reads)
 
     def __call__(self, values: Mapping[str, Any]) -> T:
         with blaming(self._place, self._field):
@@ -38,21 +44,26 @@ class Formula(Generic[T]):
         return " ".join([self._field, *_spell(self._given, set())])
 
 
-def _parameters(function: Callable[..., Any], names: Collection[str]) -> Iterator[str]:
+def _parameters(
+    function: Callable[..., Any], names: Collection[str], on_request: Collection[str]
+) -> Iterator[str]:
     for name, parameter in inspect.signature(function).parameters.items():
         if name in names:
             yield name
         elif parameter.kind is parameter.VAR_KEYWORD:
             yield from names
         elif parameter.default is parameter.empty:
-            raise InputError(f"write its parameter {name} as {one_of('parameter', name, names)}")
+            if name not in on_request:
+                spelling = one_of("parameter", name, [*names, *on_request])
+                raise InputError(f"write its parameter {name} as {spelling}")
+            yield name
 
 
 def _spell(value: Any, seen: set[int]) -> Iterator[str]:
     if isinstance(value, FunctionType):
         if id(value) not in seen:
             seen.add(id(value))
-            names = _names_in(value.__code__)
+            names = names_in(value.__code__)
             used = [value.__globals__[name] for name in names if name in value.__globals__]
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             yield from _spell([value.__code__, value.__defaults__, cells, used], seen)
@@ -78,6 +89,6 @@ def _spell(value: Any, seen: set[int]) -> Iterator[str]:
         yield repr(value).partition(" at 0x")[0]
 
 
-def _names_in(code: CodeType) -> list[str]:
+def names_in(code: CodeType) -> list[str]:
     inner = (each for each in code.co_consts if isinstance(each, CodeType))
-    return [*code.co_names, *(name for each in inner for name in _names_in(each))]
+    return [*code.co_names, *(name for each in inner for name in names_in(each))]

@@ -8,23 +8,27 @@ from contextlib import contextmanager, redirect_stdout
 from os import PathLike
 from pathlib import Path
 
+from tiletune.kernels.user.cuda_family import CudaFamily
 from tiletune.kernels.user.definition import Kernel
 from tiletune.kernels.user.family import UserFamily
 from tiletune.kernels.user.places import Place, blaming
+from tiletune.kernels.user.python_family import PythonFamily
 from tiletune.model.errors import InputError
 
-KernelSource = str | PathLike[str] | Kernel
+KernelSource = str | PathLike[str] | Kernel | UserFamily
 
 
 def load_family(kernel: KernelSource) -> UserFamily:
+    if isinstance(kernel, UserFamily):
+        return kernel
     if isinstance(kernel, Kernel):
-        return UserFamily(kernel, kernel.name, None)
+        return _family_of(kernel, kernel.name, None)
     path = Path(kernel).absolute()
     if not path.is_file():
         raise InputError(f"there is no kernel file {kernel}: `tiletune init` writes one")
     if path.suffix.lower() != ".py":
         raise InputError(
-            f"{kernel} is not Python: a kernel file names the CUDA source and its knobs, and "
+            f"{kernel} is not Python: a kernel file names the source and its knobs, and "
             "`tiletune init` writes one"
         )
     linecache.checkcache(str(path))
@@ -36,7 +40,11 @@ def load_family(kernel: KernelSource) -> UserFamily:
             raise InputError(
                 f"it declares {len(declared)} kernels: write one `kernel = tiletune.Kernel(...)`"
             )
-    return UserFamily(declared.popitem()[1], path.name, str(path))
+    return _family_of(declared.popitem()[1], path.name, str(path))
+
+
+def _family_of(kernel: Kernel, name: str, path: str | None) -> UserFamily:
+    return (PythonFamily if kernel.is_python else CudaFamily)(kernel, name, path)
 
 
 @contextmanager

@@ -2,9 +2,12 @@
 
 import ast
 import linecache
+import os
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from tiletune.model.errors import InputError
@@ -34,12 +37,36 @@ class Place(NamedTuple):
         Args:
             name: The keyword. If the call lacks it, this line is returned.
         """
-        for node in ast.walk(ast.parse("".join(linecache.getlines(self.file)))):
-            if isinstance(node, ast.Call) and node.lineno == self.line:
-                for keyword in node.keywords:
-                    if keyword.arg == name:
-                        return self._replace(line=keyword.lineno)
-        return self
+        keyword = find_keyword(self, name)
+        return self._replace(line=keyword.lineno) if keyword else self
+
+
+def find_keyword(place: Place, name: str) -> ast.keyword | None:
+    """A keyword argument of the call that starts at this place."""
+    for node in ast.walk(_parsed("".join(linecache.getlines(place.file)))):
+        if isinstance(node, ast.Call) and node.lineno == place.line:
+            for keyword in node.keywords:
+                if keyword.arg == name:
+                    return keyword
+    return None
+
+
+_parsed: Callable[[str], ast.Module] = lru_cache(maxsize=4)(ast.parse)
+
+
+def located(place: Place, path: str | os.PathLike[str]) -> Path:
+    """A path in a kernel file is relative to that file."""
+    home = Path(place.file).parent if Path(place.file).is_file() else Path()
+    # Symbolic links are not resolved, because the compiler does not resolve them.
+    return Path(os.path.abspath(home / Path(path).expanduser()))  # noqa: PTH100
+
+
+def located_folders(place: Place, given: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    listed = [given] if isinstance(given, str | Path) else given
+    folders = [located(place, folder) for folder in listed]
+    if missing := [folder for folder in folders if not folder.is_dir()]:
+        raise InputError(f"there is no folder {missing[0]}")
+    return folders
 
 
 def raised_at(error: BaseException, place: Place) -> Place:

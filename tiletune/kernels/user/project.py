@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tiletune.cuda.toolchain import cute_folders, find_nvcc
 from tiletune.kernels.user.definition import Kernel
-from tiletune.kernels.user.places import blaming
+from tiletune.kernels.user.places import blaming, located, located_folders
 from tiletune.model.errors import InputError
 from tiletune.model.kernel import without_comments
 from tiletune.model.user_kernel import Project
@@ -18,33 +18,31 @@ _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*([<"])([^>"\0\n]+)[>"]', re.
 
 
 def read_project(kernel: Kernel) -> Project:
-    place = kernel.declared_at
-    home = Path(place.file).parent if Path(place.file).is_file() else Path()
-
-    def located(path: str | os.PathLike[str]) -> Path:
-        # Symbolic links are not resolved, because the compiler does not resolve them.
-        return Path(os.path.abspath(home / Path(path).expanduser()))  # noqa: PTH100
-
+    place, entry = kernel.declared_at, str(kernel.entry)
     with blaming(place.of_keyword("flags"), "flags"):
         flags, from_flags = _split_flags(kernel.flags)
     with blaming(place.of_keyword("include"), "include"):
-        listed = [kernel.include] if isinstance(kernel.include, str | Path) else kernel.include
-        folders = [located(folder) for folder in (*listed, *from_flags)]
-        if missing := [folder for folder in folders if not folder.is_dir()]:
-            raise InputError(f"there is no folder {missing[0]}")
+        folders = located_folders(place, kernel.include) + located_folders(place, from_flags)
     with blaming(place.of_keyword("source"), "source"):
-        files = _gather(located(kernel.source), folders)
+        if kernel.source is None:
+            raise InputError("name the CUDA or Python file that holds the entry")
+        files = _gather(located(place, kernel.source), folders)
     is_host = kernel.grid is None
     with blaming(place.of_keyword("entry"), "entry"):
-        _check_entry(kernel.entry, files, is_host)
+        _check_entry(entry, files, is_host)
+    with blaming(place.of_keyword("setup"), "setup"):
+        if setup := str(kernel.setup or ""):
+            if not is_host:
+                raise InputError("it is a host function, so the entry must be one too")
+            _check_entry(setup, files, is_host)
     with blaming(place.of_keyword("compiler"), "compiler"):
         compiler = str(kernel.compiler or ("nvcc" if is_host else "nvrtc"))
         if compiler == "nvrtc" and is_host:
             raise InputError("NVRTC cannot build a host function: use nvcc")
-        compiler = str(located(compiler)) if os.sep in compiler else compiler
+        compiler = str(located(place, compiler)) if os.sep in compiler else compiler
         if compiler != "nvrtc":
             find_nvcc(compiler)
-    return Project(files, tuple(map(str, folders)), flags, compiler, kernel.entry, is_host)
+    return Project(files, tuple(map(str, folders)), flags, compiler, entry, is_host, setup)
 
 
 def _split_flags(given: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:

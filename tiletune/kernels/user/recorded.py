@@ -33,10 +33,12 @@ class RecordedFamily(Family):
         self.record = record = outcomes.kernel(scope)
         self.has_baseline = bool(scope.operation.kernel)
         self.rules_edition = record.rules_edition if record else ""
+        self.compiles_by_size = bool(record and next(iter(record.files), "").endswith(".py"))
 
     @cached_property
     def knobs(self) -> tuple[Knob, ...]:  # type: ignore[override]
-        return make_knobs(self.record.knobs, self.record.baseline) if self.record else ()
+        record = self.record
+        return make_knobs(record.knobs, record.baseline, self.compiles_by_size) if record else ()
 
     @property
     def flags(self) -> list[str]:
@@ -69,7 +71,8 @@ class RecordedFamily(Family):
 
     def sources(self, config: Config, arch: str, operation: Operation) -> dict[str, str]:
         """A path in the database could name any file, so none is read."""
-        return {"macros": macros(config.knobs)} if self.has_baseline else {}
+        is_cuda = self.has_baseline and not self.compiles_by_size
+        return {"macros": macros(config.knobs)} if is_cuda else {}
 
 
 def _is_any_edited(digests: Mapping[str, str]) -> bool:
@@ -84,4 +87,4 @@ def _is_any_edited(digests: Mapping[str, str]) -> bool:
 
 @lru_cache(maxsize=4096)
 def _digest_of(path: str, *_stamp: int) -> str:
-    return code_digest(Path(path).read_bytes())
+    return code_digest(path, Path(path).read_bytes())

@@ -74,9 +74,10 @@ class Dense(Operation):
     @property
     def scales(self) -> str | None:
         """The granularity of FP8 scales: "tensor", "row" (per-token) or "block"."""
-        if self.dtype != "e4m3" or self.kernel:
+        if self.dtype != "e4m3":
             return None
-        return next((kind for term, kind in SCALE_TERMS.items() if self.has(term)), "tensor")
+        usual = None if self.kernel else "tensor"
+        return next((kind for term, kind in SCALE_TERMS.items() if self.has(term)), usual)
 
     def operands(self, sizes: Sizes) -> dict[str, Operand]:
         """A, B, D and, with beta, C. The bias is too small to count."""

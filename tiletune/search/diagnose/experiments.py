@@ -17,12 +17,14 @@ from tiletune.search.job.running_job import RunningJob
 def run_experiments(
     job: RunningJob, family: Family, plan: AblationPlan, failed: StoredFailure
 ) -> None:
-    arch, operation = failed.scope.arch, failed.scope.operation
     job.tracker.stage = "diagnosing"
     # With -lineinfo, compute-sanitizer can name the source line.
     compiling = [
         job.cpus.submit(
-            CompileWorker.compile, family.kernel(each.config, arch, operation), arch, "-lineinfo"
+            CompileWorker.compile,
+            family.kernel_at(each.config, job.scope(each.problem)),
+            failed.scope.arch,
+            "-lineinfo",
         )
         for each in plan.experiments
     ]

@@ -52,12 +52,14 @@ def search_all_sizes(job: RunningJob) -> None:
                 if problem in due:
                     _search(job, scope, candidates, history, shares.take(problem))
                     shares.search_ended()
+                    history.settle_baseline()
                     if scope.gpu:
                         hold_final(job, scope, history)
                     finished.append(name_of(scope))
             except UnfitSizeError as error:
                 job.notes.append(f"Skipped: {error}.")
             finally:
+                history.settle_baseline()
                 reports[problem] = job.read(partial(report_size, job, scope, candidates, history))
             point_to_failures(job, scope, reports[problem])
         if ranges:
@@ -78,9 +80,11 @@ def _search(
     strategy = resolved.strategy_for_a_study()
     study = ConfigStudy(candidates, strategy, resolved.seed, scope.problem, scope.arch, warm)
     study.recall(history.done)
+    for config, outcome in history.done.items():
+        job.shared_memory.learn(config, outcome)
     if history.baseline:
         candidates.cross_out(history.baseline)
-    candidates.prefer(history.to_repeat + history.left_compiled)
+    candidates.prefer(history.in_use + history.to_repeat + history.left_compiled)
 
     limit = trial_limit(resolved, sum(config in candidates for config in history.left_compiled))
     trials = min(candidates.left, max(0, limit - history.earlier_trials))
@@ -89,7 +93,7 @@ def _search(
     if resolved.strategy == "exhaustive" and trials:
         tracker.forecast = forecast(trials, space.family, scope, job.cpus.size, job.gpus.size)
         tracker.publish()
-    SearchLoop(job, scope, study, history, budget).run()
+    SearchLoop(job, scope, candidates, study, history, budget).run()
 
 
 def record_family(job: RunningJob) -> None:

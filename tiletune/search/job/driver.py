@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.db.engine.database import Location, reading, writing
 from tiletune.db.queries.jobs import read_jobs
 from tiletune.db.records import StoredJob
 from tiletune.db.writes.writer import JobWriter
 from tiletune.evaluator.backends import backend_named
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.workers.remote import StoppedError
 from tiletune.model.errors import TiletuneError
 from tiletune.results.reproduce import command
@@ -38,7 +38,8 @@ def run_job(
     earlier: StoredJob | None = None,
 ) -> JobReport:
     binaries = BinaryCache.from_environment()
-    compiler = _compiler_of(resolved)
+    kernel = resolved.default_kernel
+    compiler = backend_named(kernel.backend).compiler(kernel)
     parts: list[RunningJob] = []
     notes = list(resolved.notes)
 
@@ -104,13 +105,6 @@ def run_job(
         ranges=[layer for part in parts for layer in part.ranges],
         notes=list(dict.fromkeys(notes)),
     )
-
-
-def _compiler_of(resolved: ResolvedJob) -> str:
-    family = resolved.family
-    operation = next(iter(resolved.spaces or resolved.sizes)).operation
-    kernel = family.kernel(family.config(), resolved.target.arch, operation)
-    return backend_named(kernel.backend).compiler(kernel)
 
 
 def _side_by_side(work: Work, parts: Sequence[RunningJob]) -> None:

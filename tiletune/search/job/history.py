@@ -45,6 +45,8 @@ class Leader(NamedTuple):
 class History:
     # The user's present config, which `--set` may leave out of the space.
     baseline: Config | None = None
+    # The configs that the user's own autotuner chooses from.
+    in_use: list[Config] = field(default_factory=list)
     # What this job need not try, or has tried. Those from the store come fastest first.
     done: dict[Config, TrialOutcome] = field(default_factory=dict)
     # What to try before a sampler's choices: timings to repeat, and what was left compiled.
@@ -74,11 +76,21 @@ class History:
         else:
             self.done[config] = None
 
+    def settle_baseline(self) -> None:
+        """The user's autotuner would choose the fastest of its configs."""
+        timed = {c: us for c in self.in_use if isinstance(us := self.done.get(c), float)}
+        self.baseline = min(timed, key=timed.__getitem__, default=self.baseline)
+
 
 def read_history(job: RunningJob, scope: Scope, space: Space, outcomes: Outcomes) -> History:
     assert scope.problem
-    resolved, family, any_problem = job.resolved, space.family, scope.for_any_problem
-    baseline = family.config() if family.has_baseline else None
+    resolved, family, built_for = job.resolved, space.family, space.family.build_scope(scope)
+    in_use = [
+        each
+        for each in family.configs_in_use(scope.problem, scope.gpu)
+        if space.index(each) is not None
+    ]
+    baseline = next(iter(in_use), family.config() if family.has_baseline else None)
 
     def current(stored: Iterable[Outcome]) -> dict[Config, Outcome]:
         return {
@@ -91,18 +103,18 @@ def read_history(job: RunningJob, scope: Scope, space: Space, outcomes: Outcomes
     measured = current(outcomes.measurements([scope]))
     failed = current(
         each
-        for each in outcomes.failures([scope, any_problem], RUN_FAILURE_STATUSES)
+        for each in outcomes.failures([scope, built_for], RUN_FAILURE_STATUSES)
         if each.job == job.writer.job or _is_settled(each.failure, resolved.deadline_s)
     )
     dry_jobs = requests_without_gpu(outcomes.connection).items() if scope.gpu else ()
     dry = {number for number, asked in dry_jobs if str(scope.problem) in asked["problems"]}
-    builds = outcomes.builds([any_problem]) if dry or not scope.gpu else ()
+    builds = outcomes.builds([built_for]) if dry or not scope.gpu else ()
     built = current(each for each in builds if each.job in dry or not scope.gpu)
 
     # Without a GPU, a build is as far as a trial gets.
     ended: dict[Config, Stored] = {**(measured if scope.gpu else built), **failed}
     own = {config for config, each in ended.items() if each.job == job.writer.job}
-    history = History(baseline)
+    history = History(baseline, in_use)
     for config in ended:
         if config in failed:
             outcome: TrialOutcome = failed[config].failure
@@ -119,7 +131,8 @@ def read_history(job: RunningJob, scope: Scope, space: Space, outcomes: Outcomes
     history.best_us = min((t for t in history.done.values() if isinstance(t, float)), default=None)
     if scope.gpu:
         history.left_compiled = [c for c in built if c in own or c not in history.done]
-        _read_leaders(history, job, scope, outcomes, measured.get(baseline) if baseline else None)
+        compared = [each for config, each in measured.items() if config in (baseline, *in_use)]
+        _read_leaders(history, job, scope, outcomes, compared)
     if baseline and (
         rejection := rejection_of(
             family, baseline, scope.arch, scope.operation, scope.problem.extents, resolved.validate
@@ -137,13 +150,13 @@ def _read_leaders(
     job: RunningJob,
     scope: Scope,
     outcomes: Outcomes,
-    baseline: StoredMeasurement | None,
+    baselines: list[StoredMeasurement],
 ) -> None:
     last = outcomes.latest_final(scope)
     finalists = [measurement for measurement, _ in last.finalists] if last else []
     ranked = (entry.measurement for entry in ranking(outcomes, scope))
     leading = list(islice((m for m in ranked if m.config.family in job.families), MOST_LEADERS))
-    for each in [*leading, baseline] if baseline else leading:
+    for each in [*leading, *baselines]:
         # An import may have brought an older timing that leads all the same.
         is_new = not last or each.measured_at >= last.measured_at or each in leading[:1]
         config = job.families[each.config.family].config(**each.config.knobs)
@@ -166,7 +179,7 @@ def forget_stale_trials(job: RunningJob, scope: Scope) -> None:
     name, heartbeat = name_of(scope), job.heartbeat
 
     def has_stale_trial(outcomes: Outcomes) -> bool:
-        scopes = [scope, scope.for_any_problem]
+        scopes = [scope, job.resolved.family.build_scope(scope)]
         trials = chain(
             outcomes.measurements(scopes) if scope.gpu else outcomes.builds(scopes),
             outcomes.failures(scopes, RUN_FAILURE_STATUSES),

@@ -31,6 +31,7 @@ from tiletune.search.job.interrupt import Interrupt
 from tiletune.search.job.report import ShapeReport
 from tiletune.search.job.spec.resolved_job import ResolvedJob
 from tiletune.search.job.tracker import Tracker
+from tiletune.search.strategies.shared_memory import SharedMemoryModel
 
 Result = TypeVar("Result")
 
@@ -53,6 +54,8 @@ class RunningJob:
     notes: list[str] = field(default_factory=list)
     # One for each layer with a range of tokens. Recorded failures and finals update them.
     dispatch_tables: dict[Layer, DispatchTable] = field(default_factory=dict)
+    # What the compiler has said of shared memory, at any size so far.
+    shared_memory: SharedMemoryModel = field(default_factory=SharedMemoryModel)
 
     @cached_property
     def families(self) -> Mapping[str, Family]:
@@ -87,7 +90,7 @@ class RunningJob:
         return Scope(target.arch, problem.operation, problem, target.model)
 
     def compile(self, config: Config, scope: Scope) -> Future[Binary | Failure]:
-        kernel = self.families[config.family].kernel(config, scope.arch, scope.operation)
+        kernel = self.families[config.family].kernel_at(config, scope)
         return self.cpus.submit_to_batch(CompileWorker.compile_some, scope.arch, kernel)
 
     def compile_all(
@@ -102,9 +105,8 @@ class RunningJob:
         assert scope.problem
         family = self.families[config.family]
         launch = family.launch(config, scope.arch, scope.problem)
-        is_baseline = family.has_baseline and config == family.config()
-        skips = is_baseline or skips_first_round
-        return Runnable(config.id, binary.cubin, launch, binary.symbol, skips, binary.backend)
+        cubin, symbol = binary.cubin, binary.symbol
+        return Runnable(config.id, cubin, launch, symbol, skips_first_round, binary.backend)
 
     def record(
         self,
@@ -120,7 +122,9 @@ class RunningJob:
             if fields:
                 self.writer.add_description(any_problem, config, family.rules_edition, fields)
         if isinstance(outcome, Binary):
-            self.writer.add_build(any_problem, config, outcome.fingerprint, outcome.build)
+            self.writer.add_build(
+                family.build_scope(scope), config, outcome.fingerprint, outcome.build
+            )
             if not scope.gpu:
                 self.tracker.counts[Status.COMPILED] += 1
         elif isinstance(outcome, Timing):
@@ -134,7 +138,7 @@ class RunningJob:
                 table.failed.add(config)
         else:
             source = family.kernel(config, scope.arch, scope.operation).fingerprint
-            self.writer.add_failure(any_problem, config, source, outcome)
+            self.writer.add_failure(family.build_scope(scope), config, source, outcome)
             self.tracker.counts[outcome.status] += 1
 
     def record_final(self, scope: Scope, final: Final, versions: Mapping[Config, str]) -> None:

@@ -18,6 +18,7 @@ from tiletune.model.outcome import Failure, Timing
 from tiletune.search.job.budgets.budget import Budget
 from tiletune.search.job.history import History, name_of
 from tiletune.search.job.running_job import RunningJob
+from tiletune.search.strategies.candidates import Candidates
 from tiletune.search.strategies.study import ConfigStudy
 
 _STORE_EVERY_S = 0.2
@@ -31,9 +32,15 @@ class _Trial(NamedTuple):
 
 class SearchLoop:
     def __init__(
-        self, job: RunningJob, scope: Scope, study: ConfigStudy, history: History, budget: Budget
+        self,
+        job: RunningJob,
+        scope: Scope,
+        candidates: Candidates,
+        study: ConfigStudy,
+        history: History,
+        budget: Budget,
     ) -> None:
-        self._job, self._scope = job, scope
+        self._job, self._scope, self._candidates = job, scope, candidates
         self._study, self._history, self._budget = study, history, budget
         self._running: dict[Future[Any], _Trial] = {}
 
@@ -61,6 +68,7 @@ class SearchLoop:
 
     def _propose(self) -> None:
         job, budget = self._job, self._budget
+        job.shared_memory.mark(self._candidates)
         while budget.has_trials and len(self._running) < budget.room(job.cpus.size, job.gpus.size):
             config = self._study.ask()
             budget.begin(config.id)
@@ -77,6 +85,10 @@ class SearchLoop:
     def _advance(self, trial: _Trial, outcome: Binary | Timing | Failure) -> None:
         job, scope, config = self._job, self._scope, trial.config
         job.record(scope, config, outcome, trial.binary)
+        if not trial.binary:
+            job.shared_memory.learn(
+                config, outcome.build if isinstance(outcome, Binary) else outcome
+            )
         if isinstance(outcome, Binary) and scope.problem and scope.gpu:
             entry = job.runnable(config, scope, outcome), self._history.best_us
             future = job.gpus.submit_to_batch(GpuWorker.evaluate_some, scope.problem, entry)

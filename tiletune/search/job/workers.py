@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.monitor import Monitor
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.workers.cluster import NodeProbe, joined_ray
 from tiletune.evaluator.workers.gpu_process import Setup, open_cupy_bench
 from tiletune.evaluator.workers.gpu_worker import GpuContext
@@ -25,8 +25,8 @@ def workers_for(
     notify: Callable[[str | None], None],
 ) -> Iterator[tuple[WorkerPool, list[ResolvedJob]]]:
     """Yields the worker pool, and the job resolved for each GPU model."""
-    contract = resolved.family.contract
-    setup = Setup(None if resolved.ray else binaries, contract, open_cupy_bench, Monitor)
+    cache, contract = None if resolved.ray else binaries, resolved.family.contract
+    setup = Setup(cache, contract, open_cupy_bench, Monitor, resolved.default_kernel)
 
     def on_wait(notice: str | None) -> None:
         if interrupt.requested:

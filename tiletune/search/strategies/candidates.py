@@ -18,6 +18,8 @@ class Candidates:
         self.space = space
         self.indices = np.sort(np.asarray(passed, dtype=np.int64))
         self.warned = np.isin(self.indices, warned)
+        # Those that are expected to run out of shared memory. It is a guess, so they only go last.
+        self.too_large = np.zeros(len(self.indices), dtype=bool)
         self.untried = np.ones(len(self.indices), dtype=bool)
         self.left = len(self.indices)
         self._preferred: deque[int] = deque()
@@ -68,7 +70,13 @@ class Candidates:
                 return position
         return None
 
+    def worth_trying(self) -> NDArray[np.bool_]:
+        """A mask of the untried candidates that are expected to fit or, with none left, of all."""
+        fitting = self.untried & ~self.too_large
+        return fitting if fitting.any() else self.untried
+
     def promising(self) -> NDArray[np.intp]:
         """The untried positions with no warning or, once those run out, the others."""
-        clean = np.flatnonzero(self.untried & ~self.warned)
-        return clean if len(clean) else np.flatnonzero(self.untried)
+        worth_trying = self.worth_trying()
+        clean = np.flatnonzero(worth_trying & ~self.warned)
+        return clean if len(clean) else np.flatnonzero(worth_trying)

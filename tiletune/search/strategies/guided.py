@@ -39,11 +39,11 @@ class GuidedSampler(CandidateSampler):
         self._refit_at = 0.0
 
     def _choose(self, study: Study, trial: FrozenTrial) -> int:
-        untried = self._candidates.untried
+        untried = self._candidates.worth_trying()
         complete = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
         needed = _OUTCOMES_WITHOUT_MODEL if self._prior is None else _OUTCOMES_WITH_MODEL
         if len(complete) < needed:
-            return next(p for p in self._initial_order if untried[p])
+            return next((p for p in self._initial_order if untried[p]), int(untried.argmax()))
         # The last is the trial that is being proposed.
         running = study.get_trials(deepcopy=False, states=[TrialState.RUNNING])[:-1]
         pending = list(map(self._position_of, running[-_MOST_PENDING:]))

@@ -18,7 +18,8 @@ from tiletune.cuda.cublas_library import (
 )
 from tiletune.cuda.cublas_lt import BLOCK_SCALE_MULTIPLE, CublasLt, LtMatmul
 from tiletune.evaluator.backends.backend import Call
-from tiletune.evaluator.bench.inputs.matrix import FACTORS, Operands
+from tiletune.evaluator.bench.inputs.matrix import Operands
+from tiletune.evaluator.factors import FACTORS
 from tiletune.model.kinds.dense import as_dense
 from tiletune.model.problem import Problem
 

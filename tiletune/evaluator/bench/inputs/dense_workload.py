@@ -11,8 +11,9 @@ from tiletune.cute.hardware.mma_atoms import WGMMA_K_BYTES
 from tiletune.evaluator.backends.backend import Call
 from tiletune.evaluator.bench.inputs.footprint import sets_to_outgrow_l2
 from tiletune.evaluator.bench.inputs.harness import Harness
-from tiletune.evaluator.bench.inputs.matrix import FACTORS, SCALES, Matrix, Operands
-from tiletune.evaluator.bench.inputs.workload import BenchWorkload, Case
+from tiletune.evaluator.bench.inputs.matrix import Matrix, Operands
+from tiletune.evaluator.bench.inputs.workload import BenchWorkload, Case, Expected
+from tiletune.evaluator.factors import FACTORS, SCALES
 from tiletune.model.kinds.dense import as_dense
 from tiletune.model.operation import ELEMENT_BYTES
 from tiletune.model.problem import Problem
@@ -75,7 +76,7 @@ class DenseWorkload(BenchWorkload):
     def baseline_calls(self) -> list[Call]:
         row_major = [self._row_major(operands) for operands in self.rotation]
         calls = self._harness.cublas.calls(row_major[0][0], [each for _, each in row_major])
-        if self._operation.kernel:
+        if calls and self._operation.kernel:
             try:
                 calls[0]()
             except CublasError:
@@ -134,8 +135,8 @@ class DenseWorkload(BenchWorkload):
         reference = harness.multiply(problem, factors, sum_dtype)
         harness.apply_epilogue(reference, self._alpha, FACTORS["beta"], operands.c, operands.bias)
         checksums = {name: harness.checksum(matrix) for name, matrix in operands.inputs().items()}
-        column_major = self._contract.d_major == "m"
-        return Case(name, operands, reference, checksums, *tolerance, column_major=column_major)
+        expected = {"D": Expected(reference, *tolerance)}
+        return Case(name, operands, expected, checksums, self._contract.d_major == "m")
 
     def _sum_error(self) -> float:
         k = self.problem.k

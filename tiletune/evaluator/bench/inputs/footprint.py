@@ -22,7 +22,7 @@ def sets_to_outgrow_l2(set_bytes: int, l2_bytes: int) -> int:
 def footprint_bytes(problem: Problem, l2_bytes: int = 1, contract: Contract | None = None) -> int:
     if isinstance(contract, ArrayContract):
         # The output and its reference are each taken to be as large as the inputs.
-        elements = sum(prod(each.shape) for each in contract.operands(problem).values())
+        elements = sum(map(prod, contract.shapes(problem).values()))
         return 3 * elements * ELEMENT_BYTES["f32"]
     one_set = problem.bytes + sum(each.scale_bytes for each in problem.operands.values())
     reference = prod(problem.operands[problem.operation.output].shape) * ELEMENT_BYTES["f32"]

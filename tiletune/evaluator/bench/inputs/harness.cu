@@ -9,32 +9,42 @@ using u64 = unsigned long long;
 #define FOR_EACH_INDEX(i, count) \
   for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
 
-// In the order of _TYPES in harness.py.
-enum Type : u64 { kBf16, kF16, kE4m3, kTf32, kF32 };
+// In the order of ARRAY_TYPES in array_types.py.
+enum Type : u64 { kBf16, kF16, kE4m3, kTf32, kF32, kE5m2, kBool, kI8, kU8, kI16, kI32, kU32, kI64 };
 
 struct Elements {
   void* data;
   u64 count;
   Type type;
 
-  __device__ int width() const { return type == kE4m3 ? 1 : type <= kF16 ? 2 : 4; }
+  __device__ bool is_integer() const { return type >= kBool; }
 
-  __device__ u32 bits(u64 i) const {
+  __device__ int width() const {
+    if (type <= kF16 || type == kI16) return 2;
+    if (type == kE4m3 || (type >= kE5m2 && type <= kU8)) return 1;
+    return type == kI64 ? 8 : 4;
+  }
+
+  __device__ u64 bits(u64 i) const {
     if (width() == 2) return static_cast<u16*>(data)[i];
+    if (width() == 8) return static_cast<u64*>(data)[i];
     return width() == 1 ? static_cast<u8*>(data)[i] : static_cast<u32*>(data)[i];
   }
 
-  // All ones: a NaN in every type, and one that arithmetic does not produce.
-  __device__ bool is_poison(u64 i) const { return bits(i) == ~0u >> (32 - 8 * width()); }
+  // All ones: in every floating-point type a NaN, and one that arithmetic does not produce.
+  __device__ bool is_poison(u64 i) const { return bits(i) == ~0ull >> (64 - 8 * width()); }
 
+  // This and the three after it are for floating-point types.
   __device__ float decode(u32 bits) const {
-    if (type >= kTf32) return __uint_as_float(bits);
+    if (width() == 4) return __uint_as_float(bits);
     if (type == kBf16) return __uint_as_float(bits << 16);
-    // An e4m3 is the top of an f16, but for the exponent's bias.
-    const u16 half = type == kF16 ? bits : (bits & 0x80) << 8 | (bits & 0x7f) << 7;
+    // An e5m2 is the top of an f16. So is an e4m3, but for the exponent's width and bias.
+    u16 half = type == kE5m2 ? bits << 8 : bits;
+    if (type == kE4m3)
+      half = (bits & 0x7f) == 0x7f ? 0x7fff : (bits & 0x80) << 8 | (bits & 0x7f) << 7;
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
-    return type == kF16 ? value : value * 256;
+    return type == kE4m3 ? value * 256 : value;
   }
 
   __device__ u32 encode(float value) const {
@@ -44,7 +54,9 @@ struct Elements {
     if (type == kF16) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow) : "f"(value));
 #if __CUDA_ARCH__ >= 890
     if (type == kE4m3) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(narrow) : "f"(value));
+    if (type == kE5m2) asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(narrow) : "f"(value));
 #endif
+    if (width() == 1) return narrow & 0xff;
     return type == kF32 ? wide : type == kTf32 ? wide & 0xffffe000 : narrow;
   }
 
@@ -174,19 +186,21 @@ struct Tally {
   }
 };
 
-// With no tolerance, D must be the reference rounded once to its type.
-__device__ bool is_right(Elements d, u64 i, float expected, float relative, float absolute) {
-  const float got = d.get(i);
+// With no tolerance, D must be the reference rounded once to its type. The reference is in f32,
+// or in D's own type if that is an integer.
+__device__ bool is_right(Elements d, u64 i, void* reference, float relative, float absolute) {
+  if (d.is_integer()) return d.bits(i) == Elements{reference, d.count, d.type}.bits(i);
+  const float got = d.get(i), expected = static_cast<float*>(reference)[i];
   return got == d.decode(d.encode(expected)) ||
          fabsf(got - expected) <= relative * fabsf(expected) + absolute;
 }
 
 // tallies: wrong elements, then those of them that were never written.
-extern "C" __global__ void compare(Elements d, const float* reference, float relative,
-                                   float absolute, Tally* tallies) {
+extern "C" __global__ void compare(Elements d, void* reference, float relative, float absolute,
+                                   Tally* tallies) {
   u64 wrong = 0, unwritten = 0, first = ~0ull;
   FOR_EACH_INDEX(i, d.count) {
-    if (is_right(d, i, reference[i], relative, absolute)) continue;
+    if (is_right(d, i, reference, relative, absolute)) continue;
     ++wrong;
     unwritten += d.is_poison(i);
     first = min(first, i);
@@ -195,16 +209,16 @@ extern "C" __global__ void compare(Elements d, const float* reference, float rel
   tallies[1].add(unwritten, first);
 }
 
-extern "C" __global__ void count_by_tile(Elements d, const float* reference, float relative,
+extern "C" __global__ void count_by_tile(Elements d, void* reference, float relative,
                                          float absolute, int rows, int columns, int tile_rows,
                                          int tile_columns, u32* wrong, Tally* nans) {
   const u64 tiles_across = (columns + tile_columns - 1) / tile_columns;
   u64 written_nans = 0;
   FOR_EACH_INDEX(i, d.count) {
-    if (is_right(d, i, reference[i], relative, absolute)) continue;
+    if (is_right(d, i, reference, relative, absolute)) continue;
     atomicAdd(&wrong[i / columns % rows / tile_rows * tiles_across + i % columns / tile_columns],
               1);
-    written_nans += isnan(d.get(i)) && !d.is_poison(i);
+    written_nans += !d.is_integer() && isnan(d.get(i)) && !d.is_poison(i);
   }
   nans->add(written_nans, 0);
 }

@@ -8,10 +8,11 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.evaluator.bench.inputs.cublas import Cublas
 from tiletune.evaluator.bench.inputs.matrix import Matrix, Operands
-from tiletune.evaluator.binary_cache import BinaryCache
 from tiletune.evaluator.compiler import compile_source
+from tiletune.model.array_types import ARRAY_TYPES
 from tiletune.model.gpu import Gpu
 from tiletune.model.kinds.dense import SCALE_BLOCK, as_dense
 from tiletune.model.problem import Problem
@@ -21,7 +22,7 @@ _BLOCKS_PER_SM = 8
 _REFERENCE_TILE = 64
 _TALLY_BYTES = 16
 _MAX_TALLIES = 2
-_TYPES = ("bf16", "f16", "e4m3", "tf32", "f32")
+_TYPES = tuple(ARRAY_TYPES)
 _ELEMENTS = np.dtype([("data", np.uint64), ("count", np.uint64), ("type", np.uint64)])
 _SCALES = np.dtype([(name, np.uint64) for name in ("data", "rows", "batch", "row", "k")])
 

@@ -4,15 +4,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 import cupy
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from tiletune.cuda.driver_calls import Addresses
-from tiletune.model.operation import ELEMENT_BYTES
-
-# Powers of two keep the integer passes exact. No product of them is 1, so omitting one shows.
-FACTORS = {"alpha": -0.5, "beta": 2.0}
-SCALES = (0.125, 2.0)
+from tiletune.model.array_types import ARRAY_TYPES
 
 POISON_BYTE = 0xFF
 _ALIGNMENT = 1024
@@ -32,7 +29,7 @@ class Matrix:
     ) -> None:
         self.rows, self.columns, self.dtype, self.batch = rows, columns, dtype, batch
         self.count = batch * rows * columns
-        self.element_bytes = ELEMENT_BYTES[dtype]
+        self.element_bytes = ARRAY_TYPES[dtype].bytes
         self.pitch = columns * self.element_bytes
         guard = min(MAX_GUARD_BYTES, _aligned(_GUARD_BYTES + 2 * self.pitch))
         # This bypasses CuPy's pool, which would hold on to the memory after this problem.
@@ -49,32 +46,48 @@ class Matrix:
     def clear(self) -> None:
         cupy.cuda.runtime.memsetAsync(self.address, 0, self.end - self.address, self._stream.ptr)
 
-    def read(self, start: int = 0, count: int | None = None) -> NDArray[np.float32]:
-        """Copies elements to the host. The stream must be idle, and the type not e4m3."""
-        raw = np.empty(self.count if count is None else count, f"u{self.element_bytes}")
+    def read(self, start: int = 0, count: int | None = None) -> NDArray[Any]:
+        """Copies elements to the host. The stream must be idle."""
+        values = np.empty(self.count if count is None else count, numpy_type(self.dtype))
         address = self.address + start * self.element_bytes
         to_host = cupy.cuda.runtime.memcpyDeviceToHost
-        cupy.cuda.runtime.memcpy(raw.ctypes.data, address, raw.nbytes, to_host)
-        if self.dtype == "bf16":
-            # A bf16 is the high half of an f32.
-            raw = raw.astype(np.uint32) << 16
-        return raw.view(np.float16 if self.dtype == "f16" else np.float32).astype(np.float32)
+        cupy.cuda.runtime.memcpy(values.ctypes.data, address, values.nbytes, to_host)
+        return values
 
     def write(self, values: NDArray[Any]) -> None:
-        """Copies values from the host into an f32 matrix."""
-        raw, runtime = np.ascontiguousarray(values, np.float32), cupy.cuda.runtime
+        """Copies values from the host, rounded to its type."""
+        raw, runtime = np.ascontiguousarray(values, numpy_type(self.dtype)), cupy.cuda.runtime
         to_device = runtime.memcpyHostToDevice
         runtime.memcpyAsync(self.address, raw.ctypes.data, raw.nbytes, to_device, self._stream.ptr)
         self._stream.synchronize()
+
+    def copy_from(self, other: "Matrix") -> None:
+        """Copies a matrix of the same shape and type, and its guard bands."""
+        runtime, memory = cupy.cuda.runtime, self.memory
+        on_device = runtime.memcpyDeviceToDevice
+        runtime.memcpyAsync(memory.ptr, other.memory.ptr, memory.size, on_device, self._stream.ptr)
+
+    def clone(self) -> "Matrix":
+        copy = Matrix(self.rows, self.columns, self.dtype, self._stream, self.batch)
+        copy.copy_from(self)
+        return copy
+
+
+def numpy_type(dtype: str) -> np.dtype[Any]:
+    name = ARRAY_TYPES[dtype].name
+    return np.dtype(getattr(ml_dtypes, name, name))
 
 
 class LaunchArrays(Protocol):
     """What one launch reads and writes."""
 
-    @property
-    def d(self) -> Matrix: ...
+    def inputs(self) -> Mapping[str, Matrix]:
+        """Those that must not change, by the names that messages give them."""
 
-    def inputs(self) -> Mapping[str, Matrix]: ...
+    def outputs(self) -> Mapping[str, Matrix]: ...
+
+    def reset(self) -> None:
+        """Poisons the outputs. One that the kernel also reads gets its first values back."""
 
     def by_argument(self) -> Mapping[str, Matrix]:
         """The matrices, by their names among a launch's arguments."""
@@ -93,6 +106,12 @@ class Operands(NamedTuple):
         named = {"A": self.a, "B": self.b, "C": self.c, "the bias": self.bias}
         named |= {"A's scales": self.a_scale, "B's scales": self.b_scale}
         return {name: matrix for name, matrix in named.items() if matrix}
+
+    def outputs(self) -> dict[str, Matrix]:
+        return {"D": self.d}
+
+    def reset(self) -> None:
+        self.d.poison()
 
     def addresses(self, workspace: int) -> Addresses:
         present = {name: matrix.address for name, matrix in self.by_argument().items()}

@@ -1,24 +1,31 @@
 """The inputs, references and baseline of one problem, made once and used for every config."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tiletune.evaluator.backends.backend import Call
 from tiletune.evaluator.bench.inputs.matrix import LaunchArrays, Matrix
 from tiletune.model.problem import Problem
 
 
+class Expected(NamedTuple):
+    """An output's right values. With no tolerance, it must be those rounded once."""
+
+    reference: Matrix
+    relative: float = 0
+    absolute: float = 0
+
+
 @dataclass(frozen=True)
 class Case:
-    """Inputs with a known answer. With no tolerance, D must be that answer rounded once."""
+    """Inputs with a known answer."""
 
     name: str
     operands: LaunchArrays
-    reference: Matrix
+    # By the output's name.
+    expected: Mapping[str, Expected]
     input_checksums: dict[str, int]
-    relative: float = 0
-    absolute: float = 0
-    output_name: str = "D"
     # The output and the reference are stored transposed.
     column_major: bool = False
 
@@ -38,6 +45,8 @@ class BenchWorkload:
     random_case: Case
     # The size of one set of arrays.
     bytes: int
+    # Whether the kernel reads an output, so that a second launch gives another result.
+    is_in_place = False
 
     def baseline_calls(self) -> list[Call]:
         """One for each set of the rotation, or none if no library can do the problem."""

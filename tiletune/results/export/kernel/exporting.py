@@ -23,16 +23,24 @@ from tiletune.model.problem import Shape, Variant
 from tiletune.results.best import best, leaderboard
 from tiletune.results.export.kernel.cute_types import cute_header
 from tiletune.results.export.kernel.dispatch_table import cpp_table, json_table
+from tiletune.results.export.kernel.python_module import python_module
 from tiletune.results.export.kernel.standalone import standalone_source
 from tiletune.results.naming import config_by_id, config_by_knobs, holder_of
 from tiletune.results.ranking import Result
 from tiletune.results.reproduce import command
-from tiletune.results.selection import Selection
+from tiletune.results.selection import KernelName, Selection
 from tiletune.results.wrong_results import version_to_check, wrong_result
 
-_FORMATS = {".cu": "cuda", ".hpp": "cute", ".cuh": "cute", ".h": "cute", ".json": "json"}
+_FORMATS = {
+    ".cu": "cuda",
+    ".hpp": "cute",
+    ".cuh": "cute",
+    ".h": "cute",
+    ".json": "json",
+    ".py": "python",
+}
 _SHIPPED_NOTE = "This rests on shipped results, which were measured on another card."
-_TABLES = ("json", "table")
+_TABLES = ("json", "table", "python")
 # The source is the same for every architecture. With no GPU named, use this one's wide limits.
 _WIDEST_ARCH = "sm90"
 
@@ -43,8 +51,8 @@ class ExportedKernel:
 
     Attributes:
         path: The file.
-        format: "cuda", "cute", "json" or "table".
-        name: The C++ name of the launcher or of the namespace. None for JSON.
+        format: "cuda", "cute", "json", "table" or "python".
+        name: The C++ name of the launcher or of the namespace. None for JSON and Python.
         config_ids: The configs that the file holds.
         notes: Warnings, such as knobs that do not carry over to CUTLASS.
     """
@@ -64,6 +72,7 @@ def export_kernel(
     config_id: str | None = None,
     knobs: KnobChoices | None = None,
     family: str | None = None,
+    kernel: KernelName = None,
     gpu: str | None = None,
     db: Location = None,
     **variant: Any,
@@ -73,11 +82,13 @@ def export_kernel(
     Args:
         path: The file to write.
         format: "cuda" for a standalone .cu file, "cute" for a header of CuTe and CUTLASS types, or
-            "json" or "table" (C++) for each size's best. The default follows from the suffix.
+            "json" or "table" (C++) for each size's best, or "python" for that of a `kernel`. The
+            default follows from the suffix.
         shape: The size whose best config to write, as "MxNxK".
         config_id: A config to write instead, or a unique prefix of its id.
         knobs: A config to write instead, by its knobs' values.
         family: The built-in family that `knobs` belong to.
+        kernel: Your kernel, as a file or a `Kernel`. Its winners are written as a Python module.
         gpu: Any part of the GPU model's name.
         db: A SQLite path or a PostgreSQL URL. The default is TILETUNE_DB, or else tiletune.db.
         **variant: The rest of the problem, such as `dtype`, as for `tune`.
@@ -89,12 +100,19 @@ def export_kernel(
     if format is None and file.suffix.lower() not in _FORMATS:
         raise InputError(f"{path} ends in none of {', '.join(_FORMATS)}, so give --format")
     format = one_of("format", format or _FORMATS[file.suffix.lower()], ("cuda", "cute", *_TABLES))
+    if (format == "python") != (kernel is not None):
+        raise InputError(
+            "a .py file holds the winners of a kernel of yours, so give it with --kernel"
+        )
     name = "_".join(["tiletune", *_words(file.stem)])
     if format in _TABLES:
         if config_id or knobs or family:
             raise InputError("a table holds each size's best, so it takes no config or family")
-        winners, notes = _winners(shape, gpu, db, variant)
-        text = json_table(winners) if format == "json" else cpp_table(name, winners)
+        winners, notes = _winners(shape, kernel, gpu, db, variant)
+        if format == "python":
+            text = python_module(winners, db)
+        else:
+            text = json_table(winners) if format == "json" else cpp_table(name, winners)
         if any(winner.shipped for winner in winners):
             notes.append(_SHIPPED_NOTE)
         ids = list(dict.fromkeys(winner.config_id for winner in winners))
@@ -117,7 +135,9 @@ def export_kernel(
             notes += [f"Does not carry over: {line}." for line in lost]
     with replacing(file) as stream:
         stream.write(text)
-    return ExportedKernel(str(path), format, None if format == "json" else name, ids, notes)
+    return ExportedKernel(
+        str(path), format, None if format in ("json", "python") else name, ids, notes
+    )
 
 
 def _words(stem: str) -> list[str]:
@@ -126,13 +146,14 @@ def _words(stem: str) -> list[str]:
 
 
 def _winners(
-    shape: Shape | None, gpu: str | None, db: Location, variant: Variant
+    shape: Shape | None, kernel: KernelName, gpu: str | None, db: Location, variant: Variant
 ) -> tuple[list[Result], list[str]]:
     """The current winners, and a note if stale ones were left out."""
-    found = leaderboard(shape, gpu=gpu, db=db, **variant)
-    winners = [each for each in found if isinstance(each, Result) and each.family in FAMILIES]
-    if not winners:
-        raise NotFoundError("no built-in kernel has been timed for that: run `tiletune tune`")
+    found = leaderboard(shape, kernel=kernel, gpu=gpu, db=db, **variant)
+    timed = (each for each in found if isinstance(each, Result))
+    if not (winners := [each for each in timed if kernel or each.family in FAMILIES]):
+        which = "config of that kernel" if kernel else "built-in kernel"
+        raise NotFoundError(f"no {which} has been timed for that: run `tiletune tune`")
     if len(models := {str(each.gpu) for each in winners}) > 1:
         raise InputError(f"a table is of one GPU model, so give --gpu: {'; '.join(sorted(models))}")
     stale = [each for each in winners if each.match == "stale"]

@@ -14,6 +14,7 @@ _TEMPLATES = Environment(
 )
 # A JSON string is also a C++ string literal.
 _TEMPLATES.filters["quoted"] = lambda text: json.dumps(str(text), ensure_ascii=False)
+_TEMPLATES.filters["repr"] = repr
 
 
 def render(template: str | Path, **values: object) -> str:

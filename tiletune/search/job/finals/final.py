@@ -48,7 +48,8 @@ def hold_final(job: RunningJob, scope: Scope, history: History) -> None:
         # The fastest skips the first round. If it lost there, it would seem never to have been
         # timed.
         fastest = min(binaries, key=lambda config: leaders[config].time_us)
-        runnables = [job.runnable(c, scope, b, c == fastest) for c, b in binaries.items()]
+        certain = fastest, history.baseline
+        runnables = [job.runnable(c, scope, b, c in certain) for c, b in binaries.items()]
         final = job.result(job.gpus.submit(GpuWorker.final, scope.problem, runnables))
         if isinstance(final, Final):
             job.record_final(scope, final, {config: leaders[config].version for config in binaries})

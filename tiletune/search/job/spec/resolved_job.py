@@ -14,6 +14,7 @@ from tiletune.kernels.space import KnobChoices, Space
 from tiletune.kernels.user.family import UserFamily
 from tiletune.kernels.user.loading import load_family
 from tiletune.model.errors import InputError, at_least_one
+from tiletune.model.kernel import Compilable
 from tiletune.model.layer import Layer, TokenRange
 from tiletune.model.problem import SEPARATOR, Problem
 from tiletune.search.job.spec.job_spec import JobOptions, JobSpec, Size
@@ -60,6 +61,11 @@ class ResolvedJob(JobOptions):
         return self.families[0]
 
     @cached_property
+    def default_kernel(self) -> Compilable:
+        operation = next(iter(self.spaces or self.sizes)).operation
+        return self.family.kernel(self.family.config(), self.target.arch, operation)
+
+    @cached_property
     def ranges(self) -> list[tuple[Layer, TokenRange]]:
         found = ((Layer.of(problem), size.tokens) for problem, size in self.sizes.items())
         return list({(layer, TokenRange(*ends)): None for layer, ends in found if layer and ends})
@@ -99,7 +105,8 @@ class ResolvedJob(JobOptions):
 
 def resolve(spec: JobSpec) -> ResolvedJob:
     seed = spec.seed
-    spec = replace(spec, sizes=[each for size in spec.sizes for each in _searched(size)])
+    is_users = spec.kernel is not None
+    spec = replace(spec, sizes=[each for size in spec.sizes for each in _searched(size, is_users)])
     if not 1 <= len(spec.sizes) <= MAX_PROBLEMS:
         raise InputError(f"a job takes 1 to {MAX_PROBLEMS:,} shapes, not {len(spec.sizes):,}")
     if seed is not None and not (isinstance(seed, int) and 0 <= seed < _SEEDS):
@@ -149,7 +156,7 @@ def _load_kernel(spec: JobSpec) -> UserFamily | None:
     if spec.kernel is None:
         return None
     asked = (size.variant for size in spec.sizes if size.count is None)
-    given = {"family": spec.family, **next(asked, {})}
+    given = {"family": spec.family, **next(asked, {}), "batch": None}
     if name := next((name for name, value in given.items() if value is not None), None):
         raise InputError(f"{name} is for the built-in kernels: a kernel file states its own")
     return load_family(spec.kernel)
@@ -161,35 +168,40 @@ def _what_a_kernel_ignores(sizes: Sequence[Size], kernel: UserFamily) -> list[st
         f"{name} {value}"
         for size in sizes
         for name, value in size.variant.items()
-        if value not in (None, own.get(name))
+        if value not in (None, own.get(name)) and not (name == "batch" and kernel.takes_batch)
     )
     listed = ", ".join(differing)
     note = f"Only the workload's sizes were used: {kernel.name} does not have its {listed}."
     return [note] if differing else []
 
 
-def _searched(size: Size) -> Iterator[Size]:
-    """Expands a shape with a range for M into the sizes that are searched."""
+def _searched(size: Size, is_users: bool) -> Iterator[Size]:
+    """Expands a shape with a range for M into the sizes that are searched.
+
+    tiletune does not dispatch a user's kernel, so that is searched at every step of the range.
+    """
     if not isinstance(size.shape, str) or ".." not in size.shape:
-        yield size
+        yield replace(size, tokens=None) if is_users else size
         return
     written, *others = re.split(SEPARATOR, size.shape, maxsplit=1)
     tokens = TokenRange.parse(written)
-    for m in tokens.searched:
-        yield replace(size, shape="x".join([str(m), *others]), tokens=tokens)
+    for m in tokens.ladder if is_users else tokens.searched:
+        yield replace(size, shape="x".join([str(m), *others]), tokens=None if is_users else tokens)
 
 
 def _merge(sizes: Sequence[Size], users: UserFamily | None) -> dict[Problem, Size]:
     merged: dict[Problem, Size] = {}
     for size in sizes:
-        problem = users.problem(size.shape) if users else Problem.parse(size.shape, **size.variant)
-        known = merged.get(problem, Size(problem.shape, {} if users else problem.variant))
+        if users:
+            is_used = users.takes_batch or size.count is None
+            problem = users.problem(size.shape, size.variant.get("batch") if is_used else None)
+        else:
+            problem = Problem.parse(size.shape, **size.variant)
+        variant = {"batch": problem.batch} if users else problem.variant
+        known = merged.get(problem, Size(problem.shape, variant))
         count = (known.count or 0) + (size.count or 0)
         if size.tokens and not (Layer.of(problem) and problem.operation.takes_any_m):
-            raise InputError(
-                "a range of tokens is for the built-in kernels, with a K-major A "
-                "and with no batch, alpha or beta"
-            )
+            raise InputError("a range of tokens needs a K-major A, and no batch, alpha or beta")
         ends = [*(known.tokens or ()), *(size.tokens or ())]
         merged[problem] = replace(
             known,

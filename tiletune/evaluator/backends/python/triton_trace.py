@@ -1,0 +1,54 @@
+"""Compiles the Triton kernels that one config launches at one size. It runs in a tracer."""
+
+import marshal
+from pathlib import Path
+
+from triton.runtime import driver
+from triton.runtime.cache import get_cache_manager
+
+from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.evaluator.backends.python.errors import explain
+from tiletune.evaluator.backends.python.trace import binary_of, nothing_launched, traced_arguments
+from tiletune.evaluator.compiler import Binary
+from tiletune.kernels.user.python.calling import Caller, returned_tensors
+from tiletune.kernels.user.python.program import load
+from tiletune.kernels.user.python.torch_tracing import STREAM_HANDLE, TracedTensors
+from tiletune.kernels.user.python.triton_knobs import setting
+from tiletune.model.outcome import Failure
+from tiletune.model.python_kernel import PythonKernel
+from tiletune.model.user_kernel import STREAM
+
+# Triton cuts the names of its cache's files to this length.
+_LONGEST_NAME = 150
+
+
+def trace(kernel: PythonKernel, cache: BinaryCache) -> Binary | Failure:
+    """The binary holds the entries of Triton's cache, and how many launches the entry made."""
+    assert kernel.launch
+    program, launched, launches = kernel.program, driver.active.launched, 0
+    launched.clear()
+    try:
+        with TracedTensors():
+            caller = Caller(load(program, cache.folder), kernel.launch)
+            bound = caller.bind({**traced_arguments(kernel.launch), STREAM: STREAM_HANDLE})
+            with setting(bound.other_knobs, program.tuned_kernel) as applied:
+                result = bound.call()
+            launches = applied.launches
+            returned_tensors(bound.returned, result)
+        if not launched:
+            return nothing_launched(kernel)
+    except (Exception, SystemExit) as error:
+        failure = explain(error, program)
+        # PyTorch cannot do everything without values or a GPU. A real run then has the last word.
+        is_the_traces = failure.cause == "host-exception" and isinstance(error, RuntimeError)
+        if not (is_the_traces and kernel.will_run):
+            return failure
+    groups = {}
+    for source, metadata in launched:
+        name = f"{source.name[:_LONGEST_NAME]}.json"
+        paths = get_cache_manager(metadata.hash).get_group(name)
+        kept = (file for file in paths if file.endswith((".json", ".cubin")))
+        groups[metadata.hash, name] = {file: Path(paths[file]).read_bytes() for file in kept}
+    cubins = [data for each in groups.values() for f, data in each.items() if f.endswith(".cubin")]
+    shared_bytes = max((metadata.shared for _, metadata in launched), default=0)
+    return binary_of(kernel, marshal.dumps((groups, launches)), cubins, shared_bytes)

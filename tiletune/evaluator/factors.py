@@ -1,0 +1,5 @@
+"""The scalars that a GEMM is verified and timed with."""
+
+# Powers of two keep the integer passes exact. No product of them is 1, so omitting one shows.
+FACTORS = {"alpha": -0.5, "beta": 2.0}
+SCALES = (0.125, 2.0)

@@ -1,0 +1,138 @@
+"""Finds the language, files, parameters and autotune lists of a user's Python, for the driver."""
+
+import inspect
+import sys
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from tiletune.kernels.user.formula import names_in
+from tiletune.kernels.user.places import Place, blaming
+from tiletune.kernels.user.python.calling import Parameters
+from tiletune.kernels.user.python.program import load
+from tiletune.model.errors import InputError
+from tiletune.model.python_kernel import CUTE_DSL, TRITON, Program
+
+# No function of these launches a user's kernel.
+_LIBRARIES = {"torch", "triton", "cutlass", "numpy", "tiletune", *sys.stdlib_module_names}
+_EXTRAS = {"triton": "triton", "cutlass": "cute-dsl"}
+
+
+class Inspection(NamedTuple):
+    language: str
+    compiler: str
+    # The user's modules that the source imports, and the folders that they come from.
+    files: list[str]
+    roots: list[str]
+    entry: Parameters
+    setup: Parameters
+    # The parameters of the Triton kernels that the entry may launch.
+    kernel_parameters: set[str]
+    # By the kernel's name, each config's values. One that is no plain constant is given as text.
+    autotune_lists: dict[str, list[dict[str, Any]]]
+
+
+def inspect_program(program: Program, cache: Path) -> Inspection:
+    """Runs in a tracer."""
+    from tiletune.kernels.user.python.torch_tracing import TracedTensors
+
+    known = set(sys.modules)
+    with blaming(Place(program.source_path, 1)), TracedTensors():
+        try:
+            entry, setup, source = load(program, cache)
+        except ModuleNotFoundError as error:
+            if error.name in _EXTRAS:
+                raise InputError(
+                    f"{error}: install tiletune's {_EXTRAS[error.name]} extra"
+                ) from error
+            raise
+        if not callable(entry):
+            raise InputError(f"the entry, {program.entry}, is not a function")
+    # Some libraries put other objects among the modules.
+    imported = [m for n, m in list(sys.modules.items()) if n not in known and type(m) is ModuleType]
+    own = {m: root for m in imported if m is not source and (root := _users_root(m))}
+    reached = list(_kernels_reached(entry, set()))
+    # The search for kernels can miss one, and no knob must be refused for that.
+    declared = [each for m in (source, *own) for each in vars(m).values() if _is_kernel(each)]
+    is_cute = "cutlass.cute" in sys.modules and not reached
+    if not is_cute and "triton" not in sys.modules:
+        raise InputError(f"{program.source_path} imports neither Triton nor CuTe DSL")
+    version = sys.modules["cutlass" if is_cute else "triton"].__version__
+    return Inspection(
+        CUTE_DSL if is_cute else TRITON,
+        f"{'CuTe DSL' if is_cute else 'Triton'} {version}",
+        sorted(str(module.__file__) for module in own),
+        sorted(set(own.values())),
+        Parameters.of(None if _is_kernel(entry) else entry),
+        Parameters.of(setup),
+        {name for each in (*reached, *declared) for name in each.arg_names},
+        dict(_autotune_lists(reached)),
+    )
+
+
+def _users_root(module: ModuleType) -> str | None:
+    """The folder that a module is imported from, unless it is installed."""
+    path, parts = Path(vars(module).get("__file__") or ""), module.__name__.split(".")
+    if path.suffix != ".py" or not path.is_absolute() or parts[0] in _LIBRARIES:
+        return None
+    root = path.parents[min(len(parts) - (path.stem != "__init__"), len(path.parents) - 1)]
+    is_installed = "site-packages" in path.parts or any(root.glob("*.dist-info"))
+    return None if is_installed else str(root)
+
+
+def _is_kernel(value: object) -> bool:
+    jit = sys.modules.get("triton.runtime.jit")
+    return bool(jit and isinstance(value, jit.KernelInterface))
+
+
+def _kernels_reached(value: Any, seen: set[int]) -> Iterator[Any]:
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    if _is_kernel(value):
+        yield value
+    else:
+        for each in _referred_to(value):
+            yield from _kernels_reached(each, seen)
+
+
+def _referred_to(value: Any) -> Iterable[Any]:
+    if isinstance(value, partial):
+        return [value.func, *value.args]
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    if inspect.ismethod(value):
+        return [value.__self__, value.__func__]
+    if inspect.isclass(value):
+        if _is_of_library(value):
+            return []
+        # The backward pass of an autograd function does not run.
+        return [each for name, each in vars(value).items() if name != "backward"]
+    if inspect.isfunction(value) and not _is_of_library(value.__globals__.get("__name__")):
+        names = names_in(value.__code__)
+        used = [value.__globals__[name] for name in names if name in value.__globals__]
+        modules = (m for m in used if inspect.ismodule(m) and not _is_of_library(m.__name__))
+        attributes = [vars(m)[name] for m in modules for name in names if name in vars(m)]
+        return [*used, *attributes, *inspect.getclosurevars(value).nonlocals.values()]
+    # A decorator's wrapper, one of PyTorch's custom operators, or an object that can be called.
+    inner = (inspect.getattr_static(value, name, None) for name in ("__wrapped__", "_init_fn"))
+    return [*inner, type(value)] if callable(value) else []
+
+
+def _is_of_library(named: object) -> bool:
+    module = named if isinstance(named, str) else getattr(named, "__module__", "")
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+def _autotune_lists(kernels: Iterable[Any]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    for kernel in kernels:
+        from tiletune.kernels.user.python.triton_knobs import listed_value, name_of
+
+        layer = kernel
+        while _is_kernel(layer) and not hasattr(layer, "configs"):
+            layer = layer.fn
+        if _is_kernel(layer):
+            configs = (each.all_kwargs() for each in layer.configs)
+            yield name_of(kernel), [{n: listed_value(v) for n, v in c.items()} for c in configs]
