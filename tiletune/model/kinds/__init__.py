@@ -5,11 +5,16 @@ from collections.abc import Iterable
 from dataclasses import fields
 
 from tiletune.model.kinds.dense import Dense
+from tiletune.model.kinds.experts import Experts
+from tiletune.model.kinds.mixed_input import MixedInput
 from tiletune.model.kinds.opaque import Opaque
 from tiletune.model.operation import Operation, Option
 from tiletune.model.registry import Plugins, Registry
 
 KINDS = Registry[type[Operation]]({Dense.kind: Dense}, Plugins("tiletune.kinds", named_by="kind"))
+# Kinds that a workload lists and a job leaves out, since no built-in family serves them. One that
+# gets a family moves to KINDS, which gives it flags and fields of the launch form.
+LISTED_KINDS: dict[str, type[Operation]] = {each.kind: each for each in (Experts, MixedInput)}
 
 
 def all_options() -> dict[str, Option]:

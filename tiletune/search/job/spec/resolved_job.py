@@ -15,6 +15,7 @@ from tiletune.kernels.user.family import UserFamily
 from tiletune.kernels.user.loading import load_family
 from tiletune.model.errors import InputError, at_least_one
 from tiletune.model.kernel import Compilable
+from tiletune.model.kinds import LISTED_KINDS
 from tiletune.model.layer import Layer, TokenRange
 from tiletune.model.problem import SEPARATOR, Problem
 from tiletune.search.job.spec.job_spec import JobOptions, JobSpec, Size
@@ -106,7 +107,8 @@ class ResolvedJob(JobOptions):
 def resolve(spec: JobSpec) -> ResolvedJob:
     seed = spec.seed
     is_users = spec.kernel is not None
-    spec = replace(spec, sizes=[each for size in spec.sizes for each in _searched(size, is_users)])
+    served = _served(spec.sizes)
+    spec = replace(spec, sizes=[each for size in served for each in _searched(size, is_users)])
     if not 1 <= len(spec.sizes) <= MAX_PROBLEMS:
         raise InputError(f"a job takes 1 to {MAX_PROBLEMS:,} shapes, not {len(spec.sizes):,}")
     if seed is not None and not (isinstance(seed, int) and 0 <= seed < _SEEDS):
@@ -173,6 +175,14 @@ def _what_a_kernel_ignores(sizes: Sequence[Size], kernel: UserFamily) -> list[st
     listed = ", ".join(differing)
     note = f"Only the workload's sizes were used: {kernel.name} does not have its {listed}."
     return [note] if differing else []
+
+
+def _served(sizes: Sequence[Size]) -> list[Size]:
+    """Drops the layers of a workload that no family serves. The workload's notes name them."""
+    served = [s for s in sizes if s.count is None or s.variant.get("kind") not in LISTED_KINDS]
+    if sizes and not served:
+        raise InputError("the workload has only expert and 4-bit layers, which no kernel runs")
+    return served
 
 
 def _searched(size: Size, is_users: bool) -> Iterator[Size]:
