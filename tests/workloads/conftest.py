@@ -1,4 +1,5 @@
 import json
+from importlib.metadata import PackageNotFoundError
 
 import pytest
 
@@ -20,3 +21,13 @@ def read(tmp_path):
 @pytest.fixture
 def counted():
     return lambda workload: {str(entry.problem): entry.count for entry in workload.entries}
+
+
+@pytest.fixture
+def without_transformers(monkeypatch):
+    """As where Transformers is not installed, so that the rules answer."""
+
+    def version(package):
+        raise PackageNotFoundError(package)
+
+    monkeypatch.setattr("tiletune.workloads.models.built.meta_model.version", version)

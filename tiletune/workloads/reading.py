@@ -1,10 +1,14 @@
 """Detects a file's format from its content, and calls that format's reader."""
 
+import gzip
 import io
 import os
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -12,11 +16,20 @@ from tiletune.model.errors import InputError, at_least_one
 from tiletune.model.layer import TokenRange
 from tiletune.workloads.lists.csv_list import read_csv_list
 from tiletune.workloads.lists.json_list import is_json, load_documents, read_json_list
-from tiletune.workloads.logs import cublaslt, cutlass, tunableop
-from tiletune.workloads.models.model_config import read_model
+from tiletune.workloads.logs import (
+    cublas,
+    cublaslt,
+    cutlass,
+    hipblaslt_bench,
+    inductor,
+    profiler_trace,
+    tunableop,
+)
+from tiletune.workloads.models.checkpoint import config_in, with_quantization
+from tiletune.workloads.models.model_config import ModelOptions, read_model
 from tiletune.workloads.models.settings import is_model_config
 from tiletune.workloads.tally import Tally
-from tiletune.workloads.workload import Workload
+from tiletune.workloads.workload import Coverage, Workload
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -27,6 +40,7 @@ MAX_LIST_LINES = 500_000
 MAX_LINE_CHARACTERS = 2**16
 MAX_TOKEN_COUNTS = 1000
 
+_GZIP_MAGIC = b"\x1f\x8b"
 _LogReader = Callable[[Iterable[tuple[int, str]], Tally], None]
 
 
@@ -35,18 +49,21 @@ def shapes(
     *,
     tokens: Sequence[int] | str | None = None,
     tensor_parallel: int | None = None,
+    expert_parallel: int | None = None,
     unfused: bool = False,
     **variant: Any,
 ) -> Workload:
     """Reads the GEMMs of a workload, to inspect them or to pass to `tune`.
 
     Args:
-        source: A `torch.nn.Module`, or the path of a CSV or JSON list, a TunableOp file, a cuBLASLt
-            log, a CUTLASS profiler report or a Hugging Face config.json.
+        source: A `torch.nn.Module`, or the path of a Hugging Face model's folder or config.json, a
+            CSV or JSON list, a library's log, or a profiler's report or trace.
         tokens: For a model, the token counts (M) at which to list its projections, or a range such
             as "1..8192" for `tune` to cover.
         tensor_parallel: For a config.json, the number of GPUs that each layer is split over.
-        unfused: For a config.json, list q, k, v, gate and up as separate projections.
+        expert_parallel: For a config.json, the number of GPUs that a layer's experts are dealt to.
+        unfused: For a config.json, list the layers as Transformers has them. By default q, k and v,
+            gate and up, and the like are fused, as in vLLM and SGLang.
         **variant: The rest of the problem, such as `dtype`, as for `tune`. They fill
             in what the file leaves out, and `dtype` also overrides a model's type.
 
@@ -56,25 +73,34 @@ def shapes(
     tally = Tally(variant)
     token_range = TokenRange.parse(tokens) if isinstance(tokens, str) else None
     counts = token_range.searched if token_range else _counts(tokens)
-    if tensor_parallel is not None:
-        at_least_one("tensor_parallel", tensor_parallel)
+    for keyword, gpus in ("tensor_parallel", tensor_parallel), ("expert_parallel", expert_parallel):
+        if gpus is not None:
+            at_least_one(keyword, gpus)
+    options = ModelOptions(counts, bool(token_range), tensor_parallel, expert_parallel, unfused)
     is_file = isinstance(source, str | os.PathLike)
     name = source if is_file else type(source).__name__
+    coverage = None
     try:
         if is_file:
-            # A log may hold other output in any encoding, and sizes are always ASCII.
-            with Path(source).open(encoding="utf-8-sig", errors="replace") as file:
-                _read(file, counts, tensor_parallel, unfused, tally)
+            path = config_in(Path(source)) if Path(source).is_dir() else Path(source)
+            with _opened(path) as file:
+                coverage = _read(file, path, options, tally)
         else:
-            _read_module(source, counts, tensor_parallel, unfused, tally)
+            _read_module(source, options, tally)
+    except (gzip.BadGzipFile, zlib.error, EOFError):
+        raise InputError(f"{name}: the gzip file is damaged or cut short") from None
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from None
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     workload = tally.workload()
     if not workload.entries:
-        raise InputError(" ".join([f"{name} holds no GEMM that can be tuned.", *workload.notes]))
-    return replace(workload, tokens=token_range)
+        sentences = [f"{name} holds no GEMM that can be tuned.", *workload.notes]
+        if call := tally.first_untunable:
+            shape = f"{call.m}x{call.n}x{call.k}"
+            sentences.append(f"The first call of such a type is {shape} in {call.dtype!s:.60}.")
+        raise InputError(" ".join(sentences))
+    return replace(workload, tokens=token_range, coverage=coverage)
 
 
 def _counts(tokens: object) -> list[int] | None:
@@ -85,30 +111,40 @@ def _counts(tokens: object) -> list[int] | None:
     return list(dict.fromkeys(at_least_one("a token count", count) for count in tokens))
 
 
-def _read_module(
-    model: object, tokens: Sequence[int] | None, gpus: int | None, unfused: bool, tally: Tally
-) -> None:
+def _read_module(model: object, options: ModelOptions, tally: Tally) -> None:
     # PyTorch is optional. A caller who has a model has imported it already.
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         raise InputError("it is neither the path of a file nor a torch.nn.Module")
-    if not tokens:
+    if not options.tokens:
         raise InputError("a model's sizes depend on the tokens: give them, as in tokens='1..8192'")
-    flags = {"tensor_parallel": (gpus or 1) > 1, "unfused": unfused}
-    options = [*(name for name in flags if flags[name]), *tally.given]
-    if option := next((name for name in options if name != "dtype"), None):
+    flags = {
+        "tensor_parallel": (options.tensor_parallel or 1) > 1,
+        "expert_parallel": (options.expert_parallel or 1) > 1,
+        "unfused": options.unfused,
+    }
+    given = [*(name for name in flags if flags[name]), *tally.given]
+    if option := next((name for name in given if name != "dtype"), None):
         raise InputError(f"{option} is for a file: a model's layers are listed as they are")
     from tiletune.workloads.models.torch_module import read_module
 
-    read_module(model, tokens, tally)
+    read_module(model, options.tokens, tally)
 
 
-def _read(
-    file: TextIO, tokens: Sequence[int] | None, gpus: int | None, unfused: bool, tally: Tally
-) -> None:
+@contextmanager
+def _opened(path: Path) -> Iterator[TextIO]:
+    with path.open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
+        # A log may hold other output in any encoding, and sizes are always ASCII.
+        with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
+            yield text
+
+
+def _read(file: TextIO, path: Path, options: ModelOptions, tally: Tally) -> Coverage | None:
     head = file.read(MAX_LIST_CHARACTERS + 1)
-    read_log = _log_reader(head)
+    is_trace = is_json(head) and bool(profiler_trace.MARK.search(head))
+    read_log = None if is_trace else _log_reader(head)
     documents = None
-    if not read_log:
+    if not read_log and not is_trace:
         if "\0" in head:
             raise InputError("it is not UTF-8 text: unpack it, or save it as UTF-8 CSV")
         if len(head) > MAX_LIST_CHARACTERS or head.count("\n") > MAX_LIST_LINES:
@@ -120,23 +156,32 @@ def _read(
             raise InputError("it is empty")
         documents = load_documents(head) if is_json(head) else None
     if documents and len(documents) == 1 and is_model_config(documents[0][1]):
-        if not tokens:
-            raise InputError("a model's sizes depend on the tokens: add --tokens, as in 1,16,4096")
-        read_model(documents[0][1], tokens, gpus or 1, unfused, tally)
-    elif tokens or gpus or unfused:
-        option = "--tokens" if tokens else "--tensor-parallel" if gpus else "--unfused"
-        raise InputError(f"{option} is for a model's config.json, and this file is none")
+        return read_model(with_quantization(documents[0][1], path), options, tally)
+    if option := next((name for name, value in options._asdict().items() if value), None):
+        flag = f"--{option.replace('_', '-')}"
+        raise InputError(f"{flag} is for a model's config.json, and this file is none")
+    if is_trace:
+        profiler_trace.read_trace(head, file, tally)
     elif read_log:
         read_log(_lines(head, file), tally)
     elif documents:
         read_json_list(documents, tally)
     else:
         read_csv_list(head, tally)
+    return None
 
 
 def _log_reader(head: str) -> _LogReader | None:
-    if cublaslt.MARK in head:
-        return cublaslt.read_cublaslt
+    # cuBLAS passes its calls to cuBLASLt, whose log also has their beta and epilogue.
+    if mark := next((mark for mark in cublaslt.LIBRARIES if mark in head), None):
+        return partial(cublaslt.read_cublaslt, mark=mark)
+    if cublas.MARK in head:
+        return cublas.read_cublas
+    if hipblaslt_bench.MARK.search(head):
+        return hipblaslt_bench.read_bench_lines
+    # Inductor's lines may follow its statistics in JSON, or a prefix in brackets.
+    if inductor.MARK.search(head):
+        return inductor.read_inductor
     if is_json(head):
         return None
     lowered = head.lower()

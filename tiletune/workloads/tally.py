@@ -5,16 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tiletune.model.errors import InputError
+from tiletune.model.kinds import LISTED_KINDS
 from tiletune.model.kinds.dense import SCALE_TERMS
 from tiletune.model.operation import OUTPUT_DTYPES
 from tiletune.model.problem import Problem, Variant
 from tiletune.workloads.call import Call, LeftOutError
-from tiletune.workloads.workload import Entry, Workload
+from tiletune.workloads.workload import Entry, Workload, entry_of
 
 MAX_ENTRIES = 100_000
 _MAX_REASONS = 30
 _LISTED_LINES = 10
 _LISTED_NAMES = 20
+_LAYERS_OF_KIND = {"experts": "expert layers", "mixed_input": "4-bit weights"}
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Tally:
         if kind := self.defaults.get("kind"):
             raise InputError(f"a workload lists dense GEMMs: give the {kind} kind a --shape")
         self.given = [name for name in self.defaults if variant.get(name) is not None]
+        self.first_untunable: Call | None = None
         self._problems: dict[Call, Problem] = {}
         self._counts: Counter[Problem] = Counter()
         self._names: defaultdict[Problem, dict[str, None]] = defaultdict(dict)
@@ -54,13 +57,17 @@ class Tally:
             problem = self._problems.get(call) or self._first_sight(call)
         except LeftOutError as reason:
             self.leave_out(line, str(reason))
+            self.first_untunable = self.first_untunable or call
             return
+        self.add_problem(problem, count, names)
+        for caveat in call.caveats:
+            self.remark(line, caveat)
+
+    def add_problem(self, problem: Problem, count: int, names: tuple[str, ...]) -> None:
         self._counts[problem] += count
         for name in names:
             if len(self._names[problem]) < _LISTED_NAMES:
                 self._names[problem][name] = None
-        for caveat in call.caveats:
-            self.remark(line, caveat)
 
     def add_logged(self, line: int, call: Call, count: int = 1) -> None:
         """As `add`, for a log: a size that is out of range is noted and skipped."""
@@ -98,12 +105,23 @@ class Tally:
         ]
         if self._ignored:
             remarks.append(f"These fields are not read: {', '.join(self._ignored)}.")
-        notes = (_printable(note) for note in (*remarks, *self._notes))
+        notes = (_printable(note) for note in (*remarks, *self._notes, *self._unserved()))
         return Workload(tuple(map(self._entry, self._counts)), tuple(notes))
+
+    def _unserved(self) -> list[str]:
+        names: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        for problem in self._counts:
+            if (kind := problem.operation.kind) in LISTED_KINDS:
+                names[kind] |= self._names.get(problem) or {f"Mx{problem.n}x{problem.k}": None}
+        return [
+            f"{', '.join(list(layers)[:_LISTED_NAMES])}: listed, but `tune` leaves them out, "
+            f"because no built-in kernel runs {_LAYERS_OF_KIND[kind]}."
+            for kind, layers in names.items()
+        ]
 
     def _entry(self, problem: Problem) -> Entry:
         names = tuple(map(_printable, self._names.get(problem, ())))
-        return Entry(*problem.extents, **problem.variant, count=self._counts[problem], names=names)
+        return entry_of(problem, self._counts[problem], names)
 
     def _first_sight(self, call: Call) -> Problem:
         stated = {name: getattr(call, name) for name in self.defaults}

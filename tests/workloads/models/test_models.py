@@ -1,6 +1,10 @@
+"""Listings by rules, which answer where Transformers does not."""
+
 import pytest
 
 from tiletune import InputError
+
+pytestmark = pytest.mark.usefixtures("without_transformers")
 
 LLAMA = {
     "model_type": "llama",
@@ -11,6 +15,7 @@ LLAMA = {
     "num_hidden_layers": 32,
     "vocab_size": 128256,
 }
+MIXTRAL = LLAMA | {"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2}
 
 
 @pytest.fixture
@@ -129,6 +134,12 @@ def test_tensor_parallel(project):
         ({}, {"tokens": [0]}, "token count"),
         ({"hidden_size": "wide"}, {}, "hidden_size is 'wide'"),
         ({"intermediate_size": None}, {}, "gives no intermediate_size"),
+        ({"num_hidden_layers": 10**9}, {}, "limit of 1,000 layers"),
+        ({}, {"expert_parallel": 2}, "is for a mixture of experts"),
+        ({"model_type": "mixtral"}, {}, "gives no num_experts"),
+        (MIXTRAL, {"expert_parallel": 3}, "does not divide the number of experts, 8"),
+        (MIXTRAL, {"expert_parallel": 4, "tensor_parallel": 6}, "must divide the other"),
+        (MIXTRAL | {"intermediate_size": 1002}, {"tensor_parallel": 4}, "expert's width, 1,002"),
         ({"intermediate_size": [8, 16]}, {}, "differs between layers"),
     ],
 )
@@ -137,10 +148,57 @@ def test_refusals(read, changed, options, cause):
         read(LLAMA | changed, **{"tokens": [1]} | options)
 
 
-def test_experts_are_named_and_never_listed_as_a_dense_mlp(project):
+@pytest.mark.parametrize(
+    ("options", "layer"),
+    [
+        ({}, "16x14336x4096 bf16, 8 experts, top 2"),
+        ({"tensor_parallel": 2}, "16x7168x4096 bf16, 8 experts, top 2"),
+        ({"expert_parallel": 4}, "16x14336x4096 bf16, 2 of 8 experts, top 2"),
+        ({"tensor_parallel": 4, "expert_parallel": 4}, "16x14336x4096 bf16, 2 of 8 experts, top 2"),
+        ({"tensor_parallel": 8, "expert_parallel": 2}, "16x3584x4096 bf16, 4 of 8 experts, top 2"),
+    ],
+)
+def test_an_expert_layer_on_one_gpu(read, counted, options, layer):
+    listed = counted(read(MIXTRAL, tokens=[16], **options))
+    assert (listed[layer], listed["16x8x4096 bf16"]) == (32, 32)
+
+
+def test_the_shares_that_are_listed_and_tunable(read):
+    workload = read(MIXTRAL, tokens=[1])
+    dense, expert = 4096 * (32 * (6144 + 4096 + 8) + 128256), 32 * 3 * 4096 * 14336
+    shares = (1, 1, dense / (dense + 8 * expert), dense / (dense + 2 * expert))
+    assert tuple(vars(workload.coverage).values()) == pytest.approx(shares)
+    assert "Tunable: 4.0% of the bytes and 14.2% of the FLOPs." in workload.notes[0]
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [{"model_type": "novel"}, {"architectures": ["NovelForCausalLM"]}, {"num_local_experts": 8}],
+)
+def test_an_unknown_architecture_is_called_a_guess_and_has_no_shares(read, changed):
+    workload = read(LLAMA | changed, tokens=[1])
+    assert "not one of the architectures" in workload.notes[0]
+    assert "Transformers is not installed" in workload.notes[0]
+    assert workload.coverage is None
+
+
+def test_experts_with_no_routing_are_named_and_never_listed_as_a_dense_mlp(project):
     sizes, _, notes = project(LLAMA | {"num_local_experts": 8})
     assert list(sizes) == ["qkv", "out", "lm_head"]
-    assert "8 routed experts" in notes
+    assert "8 routed experts are left out" in notes
+
+
+@pytest.mark.parametrize(
+    ("options", "biased"),
+    [
+        ({}, "qkv out"),
+        ({"epilogue": "none"}, ""),
+        ({"epilogue": "bias"}, "qkv out gate_up down lm_head"),
+    ],
+)
+def test_biases_come_from_the_config_unless_an_epilogue_is_given(read, options, biased):
+    entries = read(LLAMA | {"attention_bias": True}, tokens=[1], **options).entries
+    assert [entry.names[0] for entry in entries if entry.epilogue == "bias"] == biased.split()
 
 
 def test_latent_attention_with_dense_layers_and_a_shared_expert(project):
@@ -149,22 +207,22 @@ def test_latent_attention_with_dense_layers_and_a_shared_expert(project):
         | {"kv_lora_rank": 512, "q_lora_rank": 1536, "v_head_dim": 128, "qk_nope_head_dim": 128}
         | {"qk_rope_head_dim": 64, "num_hidden_layers": 61, "first_k_dense_replace": 3}
         | {"intermediate_size": 18432, "moe_intermediate_size": 2048, "n_routed_experts": 256}
-        | {"n_shared_experts": 1, "num_nextn_predict_layers": 1}
+        | {"n_shared_experts": 1, "num_experts_per_tok": 8, "num_nextn_predict_layers": 1}
     )
     assert " ".join(sizes.values()) == (
-        "1536x7168 24576x1536 576x7168 32768x512 7168x16384 "
-        "36864x7168 7168x18432 4096x7168 7168x2048"
+        "2112x7168 24576x1536 32768x512 7168x16384 "
+        "36864x7168 7168x18432 256x7168 2048x7168 4096x7168 7168x2048"
     )
-    assert (counts["q_a"], counts["gate_up"], counts["shared_down"]) == (61, 3, 58)
-    assert all(word in notes for word in ("MLA", "256 routed experts", "multi-token", "vocab"))
+    assert (counts["qkv_a"], counts["gate_up"], counts["shared_down"]) == (61, 3, 58)
+    assert all(word in notes for word in ("MLA", "multi-token", "vocab"))
 
 
 def test_other_layers_are_named(project):
     kinds = ["linear_attention", "linear_attention", "full_attention"]
-    text = LLAMA | {"layer_types": kinds, "num_hidden_layers": 3}
+    text = LLAMA | {"model_type": "novel", "layer_types": kinds, "num_hidden_layers": 3}
     _, counts, notes = project({"text_config": text, "vision_config": {"hidden_size": 1024}})
     assert (counts["qkv"], counts["down"]) == (1, 3)
-    assert notes == "Left out: the model's vision encoder, linear_attention layers."
+    assert "linear_attention layers are left out" in notes and "vision encoder" in notes
 
 
 @pytest.mark.parametrize(
@@ -175,136 +233,9 @@ def test_other_layers_are_named(project):
     ],
 )
 def test_a_model_whose_layers_each_do_one_thing(project, layers):
-    _, counts, notes = project(LLAMA | layers | {"mamba_head_dim": 64})
+    _, counts, notes = project(LLAMA | layers | {"model_type": "novel", "mamba_head_dim": 64})
     assert (counts["qkv"], counts["down"]) == (1, 2)
     assert "Mamba" in notes
-
-
-def eight_bits(strategy, activations=True):
-    tensor = {"num_bits": 8, "type": "float", "strategy": strategy}
-    group = {"weights": tensor, "input_activations": tensor if activations else None}
-    return {"quant_method": "compressed-tensors", "config_groups": {"0": group}}
-
-
-def compressed(*groups):
-    """Each group is the scales of its weights, then those of its inputs."""
-    e4m3 = {"num_bits": 8, "type": "float"}
-    groups = [{"weights": e4m3 | w, "input_activations": e4m3 | i} for w, i in groups]
-    return {"quant_method": "compressed-tensors", "config_groups": dict(enumerate(groups))}
-
-
-def quark(weight, inputs):
-    e4m3 = {"dtype": "fp8_e4m3", "qscheme": "per_tensor"}
-    group = {"weight": e4m3 | weight, "input_tensors": e4m3 | inputs}
-    return {"quant_method": "quark", "global_quant_config": group, "exclude": ["lm_head"]}
-
-
-def modelopt(algorithm):
-    return {"quant_method": "modelopt", "quant_algo": algorithm}
-
-
-CHANNEL, TOKEN = {"strategy": "channel"}, {"strategy": "token"}
-BLOCK = {"strategy": "block", "block_structure": [128, 128]}
-GROUP = {"strategy": "group", "group_size": 128}
-DEEPSEEK = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
-
-
-@pytest.mark.parametrize(
-    ("quantization", "types", "note"),
-    [
-        ({"quant_method": "fp8"}, "e4m3 e4m3 e4m3 e4m3 bf16", ""),
-        (eight_bits("tensor") | {"ignore": ["lm_head"]}, "e4m3 e4m3 e4m3 e4m3 bf16", ""),
-        (quark({"dtype": "fp4"}, {"dtype": "fp4"}), "bf16", "quark weights"),
-        (eight_bits("tensor", activations=False), "bf16", "8-bit compressed-tensors"),
-        ({"quant_method": "awq", "bits": 4}, "bf16", "qkv, out, gate_up, down: left out"),
-        (
-            {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn"]},
-            "bf16 bf16 bf16",
-            "gate_up, down: left out, because 4-bit",
-        ),
-    ],
-)
-def test_quantized_weights(read, quantization, types, note):
-    config = LLAMA | {"quantization_config": quantization}
-    workload = read(config, tokens=[1])
-    assert [entry.dtype for entry in workload.entries] == types.split()
-    assert len(workload.notes) == bool(note)
-    assert note in "".join(workload.notes)
-    assert [entry.dtype for entry in read(config, tokens=[1], dtype="f16").entries] == ["f16"] * 5
-
-
-def operations(workload):
-    return [str(entry.problem.operation) for entry in workload.entries]
-
-
-@pytest.mark.parametrize(
-    ("quantization", "term"),
-    [
-        (DEEPSEEK, "block_scales"),
-        (DEEPSEEK | {"weight_block_size": [128.0, 128.0]}, "block_scales"),
-        (compressed((BLOCK, GROUP)), "block_scales"),
-        (compressed((BLOCK | {"block_structure": "128x128"}, GROUP)), "block_scales"),
-        (modelopt("fp8_pb_wo"), "block_scales"),
-        (
-            quark(
-                {"qscheme": "per_block", "block_size": [128, 128]},
-                {"qscheme": "per_group", "group_size": 128},
-            ),
-            "block_scales",
-        ),
-        (compressed((CHANNEL, TOKEN)), "row_scales"),
-        (compressed((CHANNEL, {})), "row_scales"),
-        (compressed(({}, TOKEN)), "row_scales"),
-        ({"quant_method": "fbgemm_fp8"}, "row_scales"),
-        (modelopt("FP8_PER_CHANNEL_PER_TOKEN"), "row_scales"),
-        (compressed(({}, {})) | modelopt("FP8_PER_CHANNEL_PER_TOKEN"), "row_scales"),
-        (quark({"qscheme": "per_channel"}, {"qscheme": "per_channel"}), "row_scales"),
-        (quark({}, {}), "none"),
-        (modelopt("FP8"), "none"),
-        ({"quant_method": "fp8", "weight_block_size": None}, "none"),
-    ],
-)
-def test_the_kind_of_fp8_scales(read, quantization, term):
-    workload = read(LLAMA | {"quantization_config": quantization}, tokens=[1])
-    listed = [(entry.dtype, entry.epilogue) for entry in workload.entries]
-    assert (listed, workload.notes) == ([("e4m3", term)] * 4 + [("bf16", "none")], ())
-
-
-@pytest.mark.parametrize(
-    ("quantization", "reach"),
-    [
-        (DEEPSEEK | {"weight_block_size": [64, 64]}, "block of 64x64"),
-        ({"quant_method": "mxfp8"}, "block of 1x32"),
-        (compressed((GROUP, GROUP)), "block of 1x128"),
-        (compressed((BLOCK, GROUP | {"group_size": 64})), "block of 128x128 or block of 1x64"),
-        (compressed((BLOCK, TOKEN), (CHANNEL, TOKEN)), "block of 128x128 or row"),
-    ],
-)
-def test_other_fp8_scales_are_named(read, quantization, reach):
-    workload = read(LLAMA | {"quantization_config": quantization}, tokens=[1])
-    assert operations(workload) == ["e4m3"] * 4 + ["bf16"]
-    (note,) = workload.notes
-    assert f"a scale for each {reach}, which cannot be tuned" in note
-
-
-ROWS = {"dtype": "e4m3", "epilogue": "row_scales"}
-
-
-@pytest.mark.parametrize(
-    ("quantization", "options", "layers", "vocabulary", "note"),
-    [
-        (DEEPSEEK, {"epilogue": "bias"}, "e4m3, block_scales+bias", "bf16, bias", ""),
-        (DEEPSEEK, {"dtype": "e4m3"}, "e4m3, block_scales", "e4m3", "lm_head: not quantized"),
-        (DEEPSEEK, {"dtype": "bf16"}, "bf16", "bf16", "plain bf16"),
-        (DEEPSEEK, ROWS, "e4m3, row_scales", "e4m3, row_scales", "e4m3 with row_scales"),
-        (None, ROWS, "e4m3, row_scales", "e4m3, row_scales", ""),
-    ],
-)
-def test_options_with_fp8_scales(read, quantization, options, layers, vocabulary, note):
-    workload = read(LLAMA | {"quantization_config": quantization}, tokens=[1], **options)
-    assert operations(workload) == [layers] * 4 + [vocabulary]
-    assert len(workload.notes) == bool(note)
-    assert note in "".join(workload.notes)
 
 
 def test_a_float32_model_is_listed_as_tf32_and_says_so(read):

@@ -39,7 +39,16 @@ MODEL = [
     option(
         "tensor_parallel", int, "GPUs that a model is split over.", metavar="N", show_default="1"
     ),
-    option("unfused", bool, "List a model's q, k, v, gate and up separately.", False),
+    option(
+        "expert_parallel",
+        int,
+        "GPUs that a model's experts are dealt to.",
+        metavar="N",
+        show_default="1",
+    ),
+    option(
+        "unfused", bool, "List a model's own layers, without fusing q, k, v, gate and up.", False
+    ),
 ]
 
 
@@ -48,19 +57,24 @@ def shapes(
     file: Annotated[
         str,
         typer.Argument(
-            help="A CSV or JSON list, TunableOp file, cuBLASLt log, CUTLASS profiler report, or "
-            "a model's config.json."
+            help="A model's folder or config.json, a CSV or JSON list, a PyTorch or CUTLASS "
+            "profiler's output, or a log of cuBLAS, cuBLASLt, hipBLASLt, Inductor or TunableOp."
         ),
     ],
     as_json: JsonFlag = False,
     **options: Any,
 ) -> None:
     """List the GEMMs of a workload, each with its number of calls."""
+    from tiletune.workloads.workload import json_fields
+
     workload = tiletune.shapes(file, **options)
     if as_json:
-        print_json(workload.entries)
+        print_json(list(map(json_fields, workload.entries)))
     else:
         _print_entries(workload.entries)
+        # A share under 100% is among the notes.
+        if workload.coverage and str(workload.coverage) not in workload.notes:
+            stdout.print(str(workload.coverage))
     for note in workload.notes:
         (stderr if as_json else stdout).print(note, style="yellow", soft_wrap=True)
 

@@ -98,15 +98,16 @@ def add_row(tally: Tally, line: int, row: Mapping[str | None, Any]) -> None:
         call = call._replace(dtype=input_type(types[0], types[-1]))
         if output := known_type(str(given.get("output_type"))):
             call = call._replace(caveats=output_caveats(types[0], output))
-    names = given.get("names", [])
-    names = tuple(
-        f"{name!s:.100}".strip() for name in (names if isinstance(names, list) else [names])
-    )
     if count := whole_number("count", given.get("count", 1)):
-        tally.add(line, call, count, names)
+        tally.add(line, call, count, read_names(given.get("names", [])))
     else:
         tally.leave_out(line, "its count is 0")
     tally.check_size()
+
+
+def read_names(names: object) -> tuple[str, ...]:
+    listed = names if isinstance(names, list) else [names]
+    return tuple(f"{name!s:.100}".strip() for name in listed)
 
 
 def _sizes(given: Mapping[str | None, Any]) -> tuple[int, int, int]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tiletune.model.errors import InputError, parse_failure
 from tiletune.workloads.lists.fields import add_row, field_of, name_fields, names_a_shape
+from tiletune.workloads.lists.layers import add_layer, listed_kind
 from tiletune.workloads.tally import Tally
 
 _START = re.compile(r'\s*(\{|\[\s*[-\[\]{"0-9])')
@@ -71,6 +72,9 @@ def read_json_list(documents: list[tuple[int, Any]], tally: Tally) -> None:
         items, tally.unit = enumerate(listed, 1), "item"
     for number, item in items:
         try:
+            if kind := listed_kind(item):
+                add_layer(tally, number, kind, item)
+                continue
             if isinstance(item, dict):
                 row = dict(zip(name_fields(item, tally), item.values(), strict=True))
             else:

@@ -1,1 +1,1 @@
-"""The logs and reports of cuBLASLt, CUTLASS's profiler and TunableOp."""
+"""The logs of BLAS libraries, Inductor and TunableOp, and the output of profilers."""

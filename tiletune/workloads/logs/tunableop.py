@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from tiletune.workloads.call import Call, LeftOutError, input_type, matmul, output_caveats
 from tiletune.workloads.cells import known_type
+from tiletune.workloads.logs.blas_types import FNUZ_CAVEAT
 from tiletune.workloads.tally import Tally
 
 MARK = re.compile(r"TunableOp_\S{1,80}_[NTC]{2}\W|^\W{0,3}Validator\W{1,4}PT_VERSION", re.I)
@@ -52,7 +53,7 @@ def _call(operator: str, types: str, parameters: str) -> Call:
     dtype = input_type(a, b)
     caveats = output_caveats(dtype, output) if len(names) > 1 else ()
     if "fnuz" in types:
-        caveats += ("AMD's e4m3fnuz is listed as e4m3",)
+        caveats += (FNUZ_CAVEAT,)
     has_bias = operator == "gemmandbias" or found["bias"] not in (None, "none")
     return matmul(
         *map(int, found.group("m", "n", "k")),

@@ -1,146 +1,142 @@
-"""Lists a model's projections at each token count, and names the layers that are left out."""
+"""Lists a model's layers at each token count, and says how much of the model they are."""
 
-import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tiletune.model.kinds.dense import SCALE_TERMS
-from tiletune.model.operation import OUTPUT_DTYPES
-from tiletune.workloads.call import Call
-from tiletune.workloads.cells import known_type
-from tiletune.workloads.models.projections import Projection, Transformer
-from tiletune.workloads.models.quantization import Quantization, read_quantization
+from tiletune.model.errors import InputError
+from tiletune.model.kinds.dense import SCALE_TERMS, Dense
+from tiletune.model.kinds.experts import Experts
+from tiletune.model.kinds.mixed_input import MixedInput
+from tiletune.model.problem import Problem, parse_shape
+from tiletune.workloads.models.projection import Projection, by_block, fused
 from tiletune.workloads.models.settings import Settings
+from tiletune.workloads.models.sharding import Sharding
+from tiletune.workloads.models.sources import read_weights
+from tiletune.workloads.models.storing import roles_in, with_storage
 from tiletune.workloads.tally import Tally
-
-# Settings that show a kind of layer which is not listed.
-_OTHER_LAYERS = {
-    r"(vision|visual|img|image)(_\w+)?_config|visual|mm_vision_tower": "vision encoder",
-    r"(audio|speech|talker)(_\w+)?_config": "audio layers",
-    r"encoder": "encoder",
-    r"mamba_\w+|ssm_\w+|hybrid_override_pattern": "state-space (Mamba) layers",
-    r"linear_(attn|conv|key|num)_\w+|attn_type_list": "linear-attention layers",
-    r"conv_L_cache|conv_dim|num_mel_bins|patch_size": "convolutions",
-    r"is_encoder_decoder|add_cross_attention|cross_attention_layers": "cross-attention layers",
-    r"num_nextn_predict_layers|num_mtp_\w+|mtp_num_\w+": "multi-token prediction layers",
-    r"index_n_heads": "sparse attention's indexer",
-    r"hidden_size_per_layer_input": "per-layer input projections",
-    r"global_head_dim": "global attention layers' wider heads",
-}
+from tiletune.workloads.workload import Coverage
 
 
-class _Typed(NamedTuple):
-    projection: Projection
-    dtype: str | None = None
-    scales: str | None = None
+class ModelOptions(NamedTuple):
+    tokens: Sequence[int] | None
+    is_range: bool
+    tensor_parallel: int | None
+    expert_parallel: int | None
+    unfused: bool
 
 
-def read_model(
-    config: dict[str, Any], tokens: Sequence[int], gpus: int, unfused: bool, tally: Tally
-) -> None:
+def read_model(config: dict[str, Any], options: ModelOptions, tally: Tally) -> Coverage | None:
+    if not options.tokens:
+        raise InputError("a model's sizes depend on the tokens: add --tokens, as in 1,16,4096")
+    sharding = Sharding(options.tensor_parallel or 1, options.expert_parallel or 1, tally.note)
     settings = Settings(config)
-    projections = Transformer(settings, gpus, unfused, tally.note).projections()
-    typed = _with_types(projections, settings, tally)
-    for count in tokens:
-        for projection, dtype, scales in typed:
-            call = Call(count, projection.outputs, projection.inputs, dtype=dtype, scales=scales)
-            tally.add(0, call, projection.layers, (projection.name,))
-    _name_other_layers(settings, tally)
-    if unfused:
+    model = read_weights(config, settings)
+    if sharding.expert_gpus > 1 and not any(weight.routing for weight in model.weights):
+        raise InputError("--expert-parallel is for a mixture of experts, and none is listed")
+    for note in model.notes:
+        tally.note(note)
+    whole = with_storage(model.weights, settings, tally)
+    listed = _without_unsupported(whole, options, tally)
+    on_one_gpu = []
+    for block in map(sharding.split, by_block(listed)):
+        on_one_gpu += block if options.unfused else fused(block)
+    if sharding.unknown:
+        whole_roles = ", ".join(sharding.unknown)
+        tally.note(f"{whole_roles}: listed whole, though an engine may split them over GPUs.")
+    _note_engines(on_one_gpu, tally)
+    _add(on_one_gpu, options, tally)
+    if not model.is_exact or not listed:
+        return None
+    coverage = _coverage(whole, listed, sum(model.unread.values()))
+    if coverage.tunable_bytes < 1:
+        tally.note(str(coverage))
+    return coverage
+
+
+def _without_unsupported(
+    projections: list[Projection], options: ModelOptions, tally: Tally
+) -> list[Projection]:
+    listed, left_out = [], defaultdict(list)
+    for projection in projections:
+        storage, is_batched = projection.storage, projection.weight.batch > 1
+        if storage.unsupported:
+            left_out[
+                f"{storage.unsupported} weights are not supported. --dtype {storage.dtype} lists "
+                "them as if they were not quantized"
+            ].append(projection)
+        elif is_batched and (options.is_range or storage.weights):
+            reason = "a batched GEMM has neither a range of tokens nor 4-bit weights"
+            left_out[reason].append(projection)
+        else:
+            listed.append(projection)
+            if storage.caveat:
+                tally.note(storage.caveat)
+    for reason, layers in left_out.items():
+        tally.note(f"{roles_in(layers)}: left out, because {reason}.")
+    return listed
+
+
+def _note_engines(projections: list[Projection], tally: Tally) -> None:
+    """Says where an engine runs other GEMMs than the model's layers."""
+    roles = {projection.role for projection in projections}
+    if "kv_b" in roles:
         tally.note(
-            "A config does not tell every layer's bias, or which layers a model fuses. For a model "
-            "that `patch` is to run, `tiletune.shapes(model, tokens=...)` lists the very layers."
+            "Latent attention (MLA) is listed as its projections. The batched products that "
+            "replace kv_b when an engine absorbs it for decoding are left out."
         )
-
-
-def _with_types(projections: list[Projection], settings: Settings, tally: Tally) -> list[_Typed]:
-    """Gives each projection a type. --dtype overrides the config's storage type."""
-    quantization = read_quantization(settings)
-    if "dtype" in tally.given:
-        return _as_asked(projections, quantization, tally)
-    dtype = _stored_type(settings, tally)
-    if not quantization:
-        return [_Typed(projection, dtype) for projection in projections]
-    if exempt := quantization.exceptions:
+    if "qk" in roles:
         tally.note(
-            f"{len(exempt):,} of the model's modules, such as {exempt[0]:.80}, are not quantized, "
-            "but are treated like the rest."
+            "qk: these layers use their keys as values. vLLM computes the keys twice, so its N is "
+            "larger by their width."
         )
-    if quantization.is_fp8:
-        return _as_fp8(projections, quantization, dtype, tally)
-    names = [p.name for p in projections if p.part in quantization.parts]
-    if names:
-        tally.note(
-            f"{', '.join(names)}: left out, because {quantization.name} weights cannot be tuned. "
-            f"--dtype {dtype or 'bf16'} lists them as if they were not quantized."
-        )
-    else:
-        tally.note(f"The layers with {quantization.name} weights are left out.")
-    return [_Typed(p, dtype) for p in projections if p.part not in quantization.parts]
+    if roles & {"cross_k", "cross_kv", "cross_qkv"}:
+        tally.note("In cross-attention, the M of k and v is the length of the encoder's output.")
 
 
-def _as_asked(
-    projections: list[Projection], quantization: Quantization | None, tally: Tally
-) -> list[_Typed]:
-    dtype = tally.defaults["dtype"]
-    scales = next((term for term in SCALE_TERMS if term in tally.defaults["epilogue"]), None)
-    if quantization and quantization.is_fp8 and dtype == "e4m3" and not scales:
-        if plain := [p.name for p in projections if p.part not in quantization.parts]:
-            tally.note(
-                f"{', '.join(plain)}: not quantized, but listed as plain e4m3, as --dtype asks."
-            )
-        return _as_fp8(projections, quantization, dtype, tally)
-    if quantization:
-        listed = f"{dtype} with {scales}" if scales else f"plain {dtype}"
-        tally.note(
-            f"The model has {quantization.name} weights. All its projections are listed as "
-            f"{listed}, as {'the options ask' if scales else '--dtype asks'}."
-        )
-    return [_Typed(projection) for projection in projections]
+def _add(projections: list[Projection], options: ModelOptions, tally: Tally) -> None:
+    layers: defaultdict[Problem, list[str]] = defaultdict(list)
+    for projection in projections:
+        layers[_problem(projection, options, tally)].append(projection.role)
+    for tokens in options.tokens or ():
+        for problem, roles in layers.items():
+            sizes = parse_shape((tokens, problem.n, problem.k))
+            at_tokens = Problem(*sizes, problem.batch, problem.operation)
+            tally.add_problem(at_tokens, len(roles), tuple(dict.fromkeys(roles)))
+        tally.check_size()
 
 
-def _as_fp8(
-    projections: list[Projection], quantization: Quantization, others: str | None, tally: Tally
-) -> list[_Typed]:
-    if quantization.foreign_scales:
-        tally.note(
-            f"The model's FP8 has a scale for each {quantization.foreign_scales}, which cannot be "
-            "tuned. It is listed with one scale for each tensor: --dtype e4m3 --epilogue "
-            "block_scales gives blocks of 128x128."
-        )
-    return [
-        _Typed(p, "e4m3", quantization.scales)
-        if p.part in quantization.parts
-        else _Typed(p, others)
-        for p in projections
-    ]
+def _problem(projection: Projection, options: ModelOptions, tally: Tally) -> Problem:
+    """The layer at one token."""
+    weight, storage, asked = projection.weight, projection.storage, tally.defaults
+    terms = [term for term in asked["epilogue"].split("+") if term not in SCALE_TERMS]
+    is_bias_refused = "epilogue" in tally.given and asked["epilogue"] == "none"
+    has_bias = "bias" in terms or (weight.has_bias and not is_bias_refused)
+    own_terms = [storage.scales or "none", "bias" if has_bias else "none"]
+    sizes = 1, weight.outputs, weight.inputs
+    given: dict[str, Any] = {"dtype": storage.dtype}
+    if storage.weights:
+        given |= {name: getattr(storage, name) for name in ("weights", "group_size", "zero_points")}
+    if weight.routing:
+        dealt = options.expert_parallel if projection.role == "experts" else None
+        given |= weight.routing._asdict() | {"epilogue": own_terms, "expert_parallel": dealt or 1}
+        return Problem(*sizes, operation=Experts.parse(**given))
+    if storage.weights:
+        return Problem(*sizes, operation=MixedInput.parse(**given, epilogue=own_terms[1]))
+    # Engines transpose such weights as they load them.
+    is_n_major = weight.is_transposed and options.unfused and "b_major" not in tally.given
+    given |= {"a_major": asked["a_major"], "b_major": "n" if is_n_major else asked["b_major"]}
+    operation = Dense.parse(**given, epilogue=[*terms, *own_terms])
+    return Problem(*sizes, weight.batch * asked["batch"], operation)
 
 
-def _stored_type(settings: Settings, tally: Tally) -> str | None:
-    stated = settings.get("dtype")
-    dtype = known_type(str(stated))
-    if stated is None or dtype in OUTPUT_DTYPES:
-        return dtype
-    nearest = "tf32" if dtype == "f32" else "bf16"
-    tally.note(f"The model's type, {stated!s:.30}, is listed as {nearest}: --dtype gives another.")
-    return nearest
+def _coverage(whole: list[Projection], listed: list[Projection], unread: int) -> Coverage:
+    """The weights that were not read count as 16-bit, and as multiplied once by every token."""
+    tunable = [p for p in listed if not p.weight.routing and not p.storage.weights]
 
+    def shares(part: list[Projection]) -> tuple[float, float]:
+        bits = [sum(p.weight.elements * p.storage.bits for p in each) for each in (part, whole)]
+        active = [sum(p.weight.active_elements for p in each) for each in (part, whole)]
+        return bits[0] / (bits[1] + 16 * unread), active[0] / (active[1] + unread)
 
-def _name_other_layers(settings: Settings, tally: Tally) -> None:
-    keys = [key for key, value in settings.values.items() if value]
-    found = [
-        layers
-        for pattern, layers in _OTHER_LAYERS.items()
-        if any(re.fullmatch(pattern, key) for key in keys)
-    ]
-    kinds = {f"{kind!s:.30}" for kind in settings.listed("layer_types")}
-    if not any("Mamba" in layers or "linear" in layers for layers in found):
-        found += [
-            f"{kind} layers"
-            for kind in sorted(kinds)[:10]
-            if "attention" not in kind or "linear" in kind
-        ]
-    if settings.number("num_experts") <= 1 and settings.number("num_experts_per_tok") > 1:
-        found.append("experts")
-    if found:
-        tally.note(f"Left out: the model's {', '.join(found)}.")
+    return Coverage(*shares(listed), *shares(tunable))

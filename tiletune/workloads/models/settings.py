@@ -1,10 +1,13 @@
 """A config's settings, under one name whatever the model's family calls them."""
 
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 from tiletune.model.errors import InputError
 from tiletune.workloads.cells import whole_number
+from tiletune.workloads.models.architectures import ARCHITECTURES
 
+TOP_K_KEYS = ("num_experts_per_tok", "top_k_experts", "moe_topk", "moe_top_k", "moe_k")
 _NAMES = {
     "hidden_size": "n_embd n_embed d_model dim",
     "num_attention_heads": "n_head n_heads num_heads attention_heads decoder_attention_heads",
@@ -17,6 +20,9 @@ _NAMES = {
     "mlp_hidden_act activation_type",
     "dtype": "torch_dtype",
     "num_experts": "num_local_experts n_routed_experts moe_num_experts",
+    "num_experts_per_tok": " ".join((*TOP_K_KEYS, "experts_per_token", "num_experts_per_token")),
+    "moe_intermediate_size": "expert_intermediate_size expert_ffn_hidden_size",
+    "qkv_bias": "add_qkv_bias attention_bias",
     "n_shared_experts": "num_shared_experts moe_num_shared_experts num_shared_expert",
     "shared_expert_intermediate_size": "shared_intermediate_size "
     "moe_shared_expert_intermediate_size",
@@ -27,19 +33,6 @@ _NAMES = {
 }
 _TEXT_PARTS = ("text_config", "llm_config", "language_config", "thinker_config", "decoder")
 
-# A nested config is saved without the values that are its class's defaults.
-_GEMMA = {"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256}
-_GEMMA |= {"hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26}
-_LLAMA = {"hidden_size": 4096, "num_attention_heads": 32, "num_hidden_layers": 32}
-_LLAMA |= {"intermediate_size": 11008, "vocab_size": 32000}
-_NESTED_DEFAULTS = {
-    "llama": _LLAMA,
-    "mistral": _LLAMA | {"intermediate_size": 14336, "num_key_value_heads": 8},
-    "gemma": {"head_dim": 256},
-    "gemma2": _GEMMA | {"vocab_size": 256000},
-    "gemma3_text": _GEMMA | {"vocab_size": 262208},
-}
-
 
 def is_model_config(document: object) -> bool:
     marks = ("model_type", "architectures", "hidden_size", "n_embd", "d_model", "text_config")
@@ -48,17 +41,28 @@ def is_model_config(document: object) -> bool:
 
 class Settings:
     def __init__(self, config: dict[str, Any]) -> None:
-        self.values = _stated(config)
+        self.values, own = _stated(config), config
         while part := next((p for p in _TEXT_PARTS if isinstance(self.values.get(p), dict)), None):
-            inner = _stated(self.values.pop(part))
-            if inner.keys() & {"dtype", "torch_dtype"}:
+            own = self.values.pop(part)
+            if _stated(own).keys() & {"dtype", "torch_dtype"}:
                 self.values.pop("dtype", None)
-            defaults = _NESTED_DEFAULTS.get(str(inner.get("model_type")), {})
-            self.values |= defaults | inner
+            self.values |= _stated(own)
+        self.language_config, self.is_nested = own, own is not config
         for part in ("attn_config", "ffn_config"):
             if isinstance(self.values.get(part), dict):
                 self.values = _stated(self.values[part]) | self.values
         self.family = str(self.values.get("model_type", "")).lower()
+        if known := ARCHITECTURES.get(self.family):
+            defaults = {**known.defaults, **(known.nested if self.is_nested else {})}
+            # A key that is null in the config turns its default off.
+            unset = {k: v for k, v in defaults.items() if k not in own and self.get(k) is None}
+            self.values |= _stated(unset) | dict(known.fixed)
+
+    def overlaid(self, changes: dict[str, Any]) -> Self:
+        """The settings of a layer that differs from the others."""
+        layer = copy(self)
+        layer.values = self.values | _stated(changes)
+        return layer
 
     def get(self, name: str) -> Any:
         spellings = (name, *_NAMES.get(name, "").split())

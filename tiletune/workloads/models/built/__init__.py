@@ -1,0 +1,1 @@
+"""Builds a model with Transformers on the meta device, and reads its layers."""

@@ -1,0 +1,1 @@
+"""How a checkpoint stores the weights of each layer."""

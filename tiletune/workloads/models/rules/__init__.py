@@ -1,0 +1,1 @@
+"""Derives a model's layers from the keys of its config, where Transformers cannot build it."""
