@@ -94,7 +94,7 @@ def test_a_job_takes_only_the_layers_that_a_family_serves(four_bit_experts, read
         "experts",
     ]
     with pytest.raises(tiletune.InputError, match="only expert and 4-bit layers"):
-        tiletune.tune(read([{"m": 1, "n": 64, "k": 64, "experts": 8, "top_k": 2}]))
+        tiletune.tune(read([{"m": 1, "n": 64, "k": 64, "experts": "8", "top_k": 2.0}]))
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,7 @@ class Workload:
         tokens: The range of token counts, if one was given. The entries are then the sizes that a
             job searches to cover it.
         coverage: For a model's config, how much of the model is listed. None for other sources, and
-            for an architecture whose layers could only be guessed.
+            for a model whose layers are not all known.
     """
 
     entries: tuple[Entry, ...]

@@ -55,6 +55,11 @@ def test_cublas_calls_that_are_left_out(read, counted, record, reason):
     assert workload.notes[0].startswith("At line 12, left out") and reason in workload.notes[0]
 
 
+def test_a_cublas_log_that_starts_within_a_call(read):
+    workload = read(cublas().partition("\n")[2] + cublas())
+    assert workload.notes[0] == "At line 1, left out: the first line of its call is missing."
+
+
 def test_a_log_of_f32_alone_names_its_first_call(read):
     with pytest.raises(InputError, match=r"--dtype tf32 .* 8x64x32 in f32"):
         read(cublas("cublasSgemm_v2"))

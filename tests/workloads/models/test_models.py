@@ -182,6 +182,12 @@ def test_an_unknown_architecture_is_called_a_guess_and_has_no_shares(read, chang
     assert workload.coverage is None
 
 
+@pytest.mark.parametrize("changed", [{"vocab_size": None}, {"hidden_act": "novel"}])
+def test_a_known_architecture_with_a_layer_of_unknown_size_has_no_shares(read, changed):
+    workload = read(MIXTRAL | changed, tokens=[1])
+    assert "left out" in workload.notes[0] and workload.coverage is None
+
+
 def test_experts_with_no_routing_are_named_and_never_listed_as_a_dense_mlp(project):
     sizes, _, notes = project(LLAMA | {"num_local_experts": 8})
     assert list(sizes) == ["qkv", "out", "lm_head"]

@@ -13,6 +13,7 @@ from tiletune.workloads.tally import Tally
 
 # Every entry has these fields, but only a dense GEMM can change them.
 _FIXED = {"batch": 1, "a_major": "k", "b_major": "k"}
+_COUNTS = {"experts", "top_k", "expert_parallel", "group_size"}
 
 
 def listed_kind(item: object) -> type[Operation] | None:
@@ -32,6 +33,7 @@ def add_layer(tally: Tally, line: int, kind: type[Operation], item: dict[str, An
         if given.pop(name, value) != value:
             raise InputError(f"{name} is always {value} in the {kind.kind} kind")
     options = {name: given.pop(name) for name in kind.options() if name in given}
+    options |= {name: whole_number(name, options[name]) for name in options.keys() & _COUNTS}
     operation = kind.parse(**{"dtype": tally.defaults["dtype"]} | options)
     for name in given:
         if name != "kind":

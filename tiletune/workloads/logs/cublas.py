@@ -9,9 +9,9 @@ from tiletune.workloads.tally import Tally
 
 MARK = "I! cuBLAS (v"
 
-_FUNCTION = re.compile(r"I! cuBLAS \(v[^)]{1,20}\) function [^(]{0,80}?(cublas\w+)\(")
+_FUNCTION = re.compile(r"I!\scuBLAS\s\(v[^)]{1,20}\)\sfunction\s[^(]{0,80}?(cublas\w+)\(")
 # An argument counts only with the end of its line, since a number may be cut short.
-_ARGUMENT = re.compile(r"i!\s+(\w+): type=[^;]{1,80}; val=(-?\w+)[^\n]*\n")
+_ARGUMENT = re.compile(r"i!\s+(\w+):\stype=[^;]{1,80};\sval=(-?\w+)[^\n]*\n")
 _GEMM = re.compile(r"cublas(?:([SDHCZ])g|G)emm(?:3m)?(?:Strided)?(Batched)?(Ex)?(?:_v2)?(?:_64)?")
 _TYPES = {"S": "f32", "D": "f64", "H": "f16", "C": "complex", "Z": "complex"}
 _ARGUMENTS = {"transa", "transb", "m", "n", "k", "Atype", "Btype", "Ctype", "computeType"}
@@ -23,6 +23,8 @@ def read_cublas(lines: Iterable[tuple[int, str]], tally: Tally) -> None:
         try:
             if gemm := _GEMM.fullmatch(function):
                 tally.add_logged(number, _call(gemm, arguments))
+            elif not function and arguments:
+                raise LeftOutError("the first line of its call is missing")
             elif "gemm" in function.lower():
                 tally.leave_out(number, f"{function:.60} is no dense GEMM")
         except LeftOutError as reason:
@@ -34,7 +36,7 @@ def _records(
     lines: Iterable[tuple[int, str]], tally: Tally
 ) -> Iterator[tuple[int, str, dict[str, str]]]:
     """Each call's first line, its function and its arguments."""
-    start, function, arguments = 0, "", dict[str, str]()
+    start, function, arguments = 1, "", dict[str, str]()
     for number, line in lines:
         if called := _FUNCTION.search(line):
             yield start, function, arguments

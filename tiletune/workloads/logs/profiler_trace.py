@@ -132,4 +132,4 @@ def _call(operator: str, arguments: dict[str, Any], is_v2: bool) -> Call:
 def _tensor(sizes: list[Any], strides: list[Any] | None, dtype: str | None) -> LoggedTensor:
     if dtype == "TensorList":
         sizes, strides = sizes[0] if sizes else [], None
-    return LoggedTensor([int(size) for size in sizes], strides or (), dtype)
+    return LoggedTensor(list(map(int, sizes)), list(map(int, strides or ())), dtype)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tiletune.model.errors import InputError
 from tiletune.workloads.models.built.meta_model import NotBuiltError, build_on_meta
-from tiletune.workloads.models.rules.decoder import weights_by_rules
+from tiletune.workloads.models.rules.decoder import is_known, weights_by_rules
 from tiletune.workloads.models.settings import Settings
 from tiletune.workloads.models.weight import ModelWeights
 
@@ -51,7 +51,7 @@ def _by_rules(settings: Settings, reason: str) -> ModelWeights:
         model = weights_by_rules(settings)
     except InputError as error:
         raise InputError(f"{error}. {reason}") from None
-    if not model.is_exact:
+    if not is_known(settings):
         model.notes.insert(
             0,
             f"This {settings.family or 'untyped':.60} model is not one of the architectures that "

@@ -65,7 +65,7 @@ class ModelWeights(NamedTuple):
     notes: list[str]
     # The elements of each matrix that is multiplied in some other way, by its path.
     unread: dict[str, int]
-    # False if the weights were guessed from the names of the config's keys.
+    # False if the weights were guessed, or if some of an unknown size are missing.
     is_exact: bool = True
 
 

@@ -22,8 +22,8 @@ _Note = Callable[[str], None]
 
 
 def weights_by_rules(settings: Settings) -> ModelWeights:
-    is_exact, notes = _is_known(settings), dict[str, None]()
-    for name in ARCHITECTURES[settings.family].needs.split() if is_exact else ():
+    known, notes = is_known(settings), dict[str, None]()
+    for name in ARCHITECTURES[settings.family].needs.split() if known else ():
         if not settings.get(name):
             settings.required(name)
     layers = _count_layers(settings, notes.setdefault)
@@ -35,18 +35,22 @@ def weights_by_rules(settings: Settings) -> ModelWeights:
     if per_layer := settings.number("hidden_size_per_layer_input"):
         hidden = settings.required("hidden_size")
         weights.append(Weight("model.per_layer_model_projection", layers * per_layer, hidden))
-    head = list(_vocabulary(settings, is_exact, notes.setdefault))
-    if others := left_out(settings, is_exact):
-        counted = ", and not counted in the shares" if is_exact else ""
+    head = list(_vocabulary(settings, known, notes.setdefault))
+    # Each note so far tells of a size that is missing.
+    is_exact = known and not notes
+    if others := left_out(settings, known):
+        counted = ", and not counted in the shares" if known else ""
         notes[f"Left out{counted}: the model's {', '.join(others)}."] = None
     return ModelWeights(weights + head, list(notes), {}, is_exact)
 
 
-def _is_known(settings: Settings) -> bool:
+def is_known(settings: Settings) -> bool:
     """A model with code of its own may borrow the type of a known one."""
-    if not (known := ARCHITECTURES.get(settings.family)):
+    if not (architecture := ARCHITECTURES.get(settings.family)):
         return False
-    may_have_experts = "num_experts" in known.needs or "enable_moe_block" in known.defaults
+    may_have_experts = (
+        "num_experts" in architecture.needs or "enable_moe_block" in architecture.defaults
+    )
     if settings.number("num_experts") > 1 and not may_have_experts:
         return False
     stem = settings.family.removesuffix("_text").replace("_", "")
@@ -84,10 +88,10 @@ def _layer(settings: Settings, index: int, note: _Note) -> Iterator[Weight]:
         yield Weight(f"{path}.per_layer_projection", hidden, per_layer)
 
 
-def _vocabulary(settings: Settings, is_exact: bool, note: _Note) -> Iterator[Weight]:
+def _vocabulary(settings: Settings, known: bool, note: _Note) -> Iterator[Weight]:
     hidden, vocab_size = settings.required("hidden_size"), settings.number("vocab_size")
     classes = [str(name) for name in settings.listed("architectures")]
-    if classes and is_exact and not settings.is_nested and classes[0].endswith("Model"):
+    if classes and known and not settings.is_nested and classes[0].endswith("Model"):
         return
     if classes and all(map(_OTHER_HEAD.fullmatch, classes)):
         note(f"{classes[0]:.60} has no vocabulary projection. Its own head is left out.")

@@ -21,9 +21,9 @@ _OTHER_LAYERS = {
 }
 
 
-def left_out(settings: Settings, is_exact: bool) -> list[str]:
+def left_out(settings: Settings, is_known: bool) -> list[str]:
     keys = [key for key, value in settings.values.items() if value]
-    patterns = _ENCODERS if is_exact else _ENCODERS | _OTHER_LAYERS
+    patterns = _ENCODERS if is_known else _ENCODERS | _OTHER_LAYERS
     return [name for p, name in patterns.items() if any(re.fullmatch(p, key) for key in keys)]
 
 
