@@ -36,6 +36,7 @@ from tiletune.runtime.integrations.pytorch import linear as linear
 from tiletune.runtime.matmul import matmul as matmul
 from tiletune.runtime.matmul import which_kernel as which_kernel
 from tiletune.search.diagnose.diagnose import diagnose as diagnose
+from tiletune.search.moe_configs import moe_configs as moe_configs
 from tiletune.search.refresh import refresh as refresh
 from tiletune.search.replay.replay import replay as replay
 from tiletune.search.stored_study import study as study

@@ -22,7 +22,7 @@ from tiletune.cli.tuning.jobs import cancel, jobs
 from tiletune.cli.tuning.replay import replay
 from tiletune.cli.tuning.serve import serve
 from tiletune.cli.tuning.shapes import shapes
-from tiletune.cli.tuning.tune import refresh, resume, tune
+from tiletune.cli.tuning.tune import moe_configs, refresh, resume, tune
 from tiletune.model.errors import InputError
 
 # Typer does not export this class. By default it prints such an error in a multi-line box.
@@ -36,7 +36,7 @@ export.command()(kernel)
 export.command()(bundle)
 app.add_typer(export, name="export")
 app.command("import")(import_results)
-for command in (replay, init, include_path, check, banks, swizzle):
+for command in (moe_configs, replay, init, include_path, check, banks, swizzle):
     app.command()(command)
 app.add_typer(show, name="show")
 

@@ -13,7 +13,7 @@ _SIZED_FORMAT = 4
 _FRAME_SIZE, _REGISTER_COUNT = 0x11, 0x2F
 
 
-class Section(NamedTuple):
+class ElfSection(NamedTuple):
     name: int
     type: int
     flags: int
@@ -31,16 +31,16 @@ class Cubin:
         self._data = data
         start, count, self._names = _FILE_HEADER.unpack_from(data)
         headers = data[start : start + count * _SECTION_HEADER.size]
-        self.sections = list(map(Section._make, _SECTION_HEADER.iter_unpack(headers)))
+        self.sections = list(map(ElfSection._make, _SECTION_HEADER.iter_unpack(headers)))
 
     def string(self, table: int, offset: int) -> bytes:
         first = self.sections[table].offset + offset
         return self._data[first : self._data.index(0, first)]
 
-    def name_of(self, section: Section) -> bytes:
+    def name_of(self, section: ElfSection) -> bytes:
         return self.string(self._names, section.name)
 
-    def content_of(self, section: Section) -> bytes:
+    def content_of(self, section: ElfSection) -> bytes:
         return self._data[section.offset : section.offset + section.size]
 
     @property

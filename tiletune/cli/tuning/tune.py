@@ -1,4 +1,4 @@
-"""`tiletune tune`, `tiletune resume` and `tiletune refresh`"""
+"""`tiletune tune`, `tiletune resume`, `tiletune refresh` and `tiletune moe-configs`"""
 
 import re
 from collections.abc import Callable
@@ -78,7 +78,8 @@ def tune(
         raise InputError("give a size with --shape MxNxK, or a workload with --shapes FILE")
     if not shapes and any(model[each.name] is not each.default for each in MODEL):
         raise InputError(
-            "--tokens, --tensor-parallel and --unfused are for a model's --shapes config.json"
+            "--tokens, --tensor-parallel, --expert-parallel and --unfused are for "
+            "a model's --shapes config.json"
         )
     sizes = [*(shape or ()), *(tiletune.shapes(file, **model, **variant) for file in shapes or ())]
     knobs = parse_settings(settings or [])
@@ -95,6 +96,24 @@ def resume(job: JobArgument, as_json: JsonFlag = False, **options: Any) -> None:
 def refresh(as_json: JsonFlag = False, **options: Any) -> None:
     """Verify and time again the leaders of every size whose binaries have changed."""
     _run(as_json, tiletune.refresh, **options)
+
+
+@with_options(
+    option("folder", str, "Where to write.", "moe_configs", flag="--out", metavar="FOLDER"),
+    option("engine", str, None, "vllm", metavar="vllm|sglang"),
+    *(each for each in MODEL if each.name in ("tokens", "tensor_parallel")),
+    option("time_s", str, "Stop searching after this long.", "150", flag="--time", **_DURATION),
+    *WORKERS,
+    DB,
+)
+def moe_configs(
+    model: Annotated[str, typer.Argument(help="A model's folder or config.json.")],
+    as_json: JsonFlag = False,
+    **options: Any,
+) -> None:
+    """Tune vLLM's or SGLang's own MoE kernel for a model, and write the file that it loads."""
+    given = {name: value for name, value in options.items() if value is not None}
+    _run(as_json, tiletune.moe_configs, model, **given)
 
 
 def _run(as_json: bool, job: Callable[..., Any], *arguments: object, **options: object) -> None:

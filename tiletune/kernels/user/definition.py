@@ -1,7 +1,7 @@
 """What a kernel file declares. Nothing is checked until a job reads it."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike
 from pathlib import PurePath
@@ -91,7 +91,8 @@ class Kernel:
             the array, size or knob of its name.
         knobs: The values to search for each knob. In CUDA a knob is a macro. In Python it is a
             parameter of the entry or of a Triton kernel, or a launch option such as `num_warps`.
-            The default is a Triton kernel's autotune list; if there are several, name the kernel.
+            The default is a Triton kernel's autotune list. To tune one kernel among several, give
+            its name, or {name: knobs}.
         baseline: The config in use today, to compare with. A knob left out has its first value.
         constraints: Rules that must be true, each under the reason that is shown when it is not.
         grid: A rule for the grid's dimensions.
@@ -116,7 +117,7 @@ class Kernel:
     entry: str | Callable[..., Any]
     computes: Gemm | Reference
     arguments: Sequence[Rule] = ()
-    knobs: Mapping[str, Iterable[Any]] | str | None = None
+    knobs: Mapping[str, Any] | str | None = None
     baseline: Mapping[str, Any] = field(default_factory=dict)
     constraints: Mapping[str, Rule] = field(default_factory=dict)
     grid: Rule = None

@@ -47,8 +47,9 @@ class PythonFamily(UserFamily):
         self._objects: dict[tuple[str, object], Any] = {}
         super().__init__(kernel, name, path)
         found = self._found
-        unread = self.defaults.keys() - found.kernel_parameters - set(TRITON_OPTIONS)
-        host_knobs = tuple(sorted(unread)) if found.kernel_parameters else ()
+        self._kernel_parameters = {name for each in found.kernels.values() for name in each}
+        unread = self.defaults.keys() - self._kernel_parameters - set(TRITON_OPTIONS)
+        host_knobs = tuple(sorted(unread)) if self._kernel_parameters else ()
         self.program = program = replace(self.program, host_knobs=host_knobs)
         self.files, self.compile_s = (
             program.files,
@@ -71,6 +72,10 @@ class PythonFamily(UserFamily):
     def _given_knobs(self, kernel: Kernel) -> object:
         given, lists = kernel.knobs, self._found.autotune_lists
         if isinstance(given, Mapping):
+            if len(given) == 1 and isinstance(inner := next(iter(given.values())), Mapping):
+                only = one_of("Triton kernel", next(iter(given)), self._found.kernels)
+                self.program = replace(self.program, tuned_kernel=only)
+                given, lists = inner, {name: lists[name] for name in lists.keys() & {only}}
             values = {name: self._as_list(name, each) for name, each in given.items()}
             tuned = values.keys() - TRITON_OPTIONS or values.keys()
             names = [name for name, listed in lists.items() if tuned & listed[0].keys()]
@@ -109,10 +114,10 @@ class PythonFamily(UserFamily):
         """Finds a knob that reaches nothing, and a parameter that nothing is passed to."""
         at, found, computation = kernel.declared_at.of_keyword, self._found, self.computation
         entry = found.entry.after(len(kernel.arguments))
-        taken = {*entry.names, *found.setup.names, *found.kernel_parameters}
+        taken = {*entry.names, *found.setup.names, *self._kernel_parameters}
         taken |= {name for each in self._launching for name in each.reads}
         taken |= set(TRITON_OPTIONS if found.language == TRITON else ())
-        is_known = found.kernel_parameters or found.language != TRITON
+        is_known = self._kernel_parameters or found.language != TRITON
         with blaming(at("knobs"), "knobs"):
             for name in self.defaults if is_known and not entry.takes_any else ():
                 if (spelling := one_of("parameter of the entry or a kernel", name, taken)) != name:

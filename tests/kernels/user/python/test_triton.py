@@ -1,5 +1,6 @@
 """Real Triton compiles, with no GPU. Where a job times, the GPU is a stand-in."""
 
+import marshal
 import runpy
 import shutil
 from dataclasses import replace
@@ -80,6 +81,7 @@ def test_too_few_registers(script, build):
     [
         ({"entry": "tripel"}, "name 'tripel' is not defined"),
         ({"knobs": {"BLOKC": [32]}}, "did you mean BLOCK"),
+        ({"knobs": {"double_kernle": {"BLOCK": [32]}}}, "did you mean double_kernel"),
         ({"knobs": None}, "no autotune list was found"),
         ({"entry": "through_workspace"}, "nothing is named like its parameter workspace"),
         ({"computes": replace(DOUBLED, outputs={"out": "f32"})}, "give its shape"),
@@ -100,6 +102,21 @@ def test_launchers_are_traced_as_they_are(kernels, build, entry):
     source, knobs = kernels / "launchers.py", {"BLOCK": [32, 64]}
     family = load_family(tiletune.Kernel(source=source, entry=entry, computes=DOUBLED, knobs=knobs))
     assert isinstance(build(family, "64x64"), Binary)
+
+
+def test_knobs_can_be_kept_to_one_of_several_kernels(kernels, build):
+    def family_for(knobs):
+        entry = "lambda x, out: (double(x, out, 32), keeping_its_tensor_maps(x, out, 32))"
+        source = kernels / "launchers.py"
+        return load_family(
+            tiletune.Kernel(source=source, entry=entry, computes=DOUBLED, knobs=knobs)
+        )
+
+    def kernels_in(knobs):
+        return marshal.loads(build(family_for(knobs), "64x64").cubin)[0].keys()
+
+    both, one = kernels_in({"BLOCK": [64]}), kernels_in({"double_kernel": {"BLOCK": [64]}})
+    assert [name for _, name in both & one] == ["double_kernel.json"]
 
 
 KERNEL_FILE = """\

@@ -7,6 +7,7 @@ from typing import Any
 
 from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.evaluator.backends.backend import Loaded, Runnable
+from tiletune.evaluator.backends.python.recording import FORMAT
 from tiletune.evaluator.backends.python.traced import TracedBackend
 from tiletune.evaluator.compile_errors import host_fault
 from tiletune.evaluator.compiler import Binary
@@ -38,9 +39,9 @@ class CuteDslBackend(TracedBackend):
         )
 
     def load(self, runnable: Runnable, problem: Problem, gpu: Gpu, stream: Any) -> Loaded:
-        from tiletune.evaluator.backends.python.cute_dsl_replay import Replay
+        from tiletune.evaluator.backends.python.cute_dsl_replay import LoadedCalls
 
-        return Replay(pickle.loads(runnable.cubin), stream.ptr)
+        return LoadedCalls(pickle.loads(runnable.cubin), stream.ptr)
 
 
 def _portable_key(kernel: PythonKernel, cache: BinaryCache) -> str:
@@ -49,4 +50,6 @@ def _portable_key(kernel: PythonKernel, cache: BinaryCache) -> str:
     assert launch and card
     call = {name: value for name, value in vars(launch).items() if name != "program"}
     texts = (text.hex() for text in program.files.values())
-    return cache.key(kernel.compiler, repr([call, card[:2], program.entry, program.setup]), *texts)
+    return cache.key(
+        FORMAT, kernel.compiler, repr([call, card[:2], program.entry, program.setup]), *texts
+    )

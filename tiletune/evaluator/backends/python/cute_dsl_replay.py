@@ -18,15 +18,15 @@ from tiletune.evaluator.backends.python.recording import (
     Address,
     Clearing,
     HostCall,
-    Recording,
+    RecordedCalls,
 )
 from tiletune.model.outcome import Failure, LaunchError, Status
 
 
-class Replay(Loaded):
+class LoadedCalls(Loaded):
     clears_workspace = True
 
-    def __init__(self, recording: Recording, stream: int) -> None:
+    def __init__(self, recording: RecordedCalls, stream: int) -> None:
         self._steps, self._stream = recording.steps, stream
         self.workspace_bytes = recording.workspace_bytes
         calls = (step for step in recording.steps if isinstance(step, HostCall))

@@ -16,7 +16,7 @@ from tiletune.evaluator.backends.python.recording import (
     Argument,
     Clearing,
     HostCall,
-    Recording,
+    RecordedCalls,
 )
 from tiletune.evaluator.backends.python.trace import binary_of, nothing_launched, traced_arguments
 from tiletune.evaluator.compiler import Binary
@@ -110,7 +110,7 @@ class _Addresses:
             raise InputError("it returns one of its arguments: name that output among them")
         self._recorder, self._workspace_bytes = recorder, kernel.launch.workspace_bytes
 
-    def recording(self) -> Recording:
+    def recording(self) -> RecordedCalls:
         steps: list[HostCall | Clearing] = []
         for step in self._recorder.steps:
             if not isinstance(step, range):
@@ -119,7 +119,7 @@ class _Addresses:
                 steps.append(HostCall(built["library"], built["name"].decode(), arguments))
             elif step and (address := self._address(step.start)):
                 steps.append(Clearing(address, len(step)))
-        return Recording(tuple(steps), self._workspace_bytes)
+        return RecordedCalls(tuple(steps), self._workspace_bytes)
 
     def _pointed_to(self, value: bytes) -> Address | None:
         return self._address(int.from_bytes(value[:_ADDRESS_BYTES], "little"))

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 # The prefix of every symbol in a compiled function's library.
 PREFIX = "tiletune"
+# Recordings are cached, so raise this with any change to the classes below.
+FORMAT = "1"
 
 
 class Address(NamedTuple):
@@ -32,7 +34,7 @@ class Clearing(NamedTuple):
     bytes: int
 
 
-class Recording(NamedTuple):
+class RecordedCalls(NamedTuple):
     steps: tuple[HostCall | Clearing, ...]
     # The kernel file's own workspace, and after it the launcher's temporary tensors.
     workspace_bytes: int

@@ -28,8 +28,8 @@ class Inspection(NamedTuple):
     roots: list[str]
     entry: Parameters
     setup: Parameters
-    # The parameters of the Triton kernels that the entry may launch.
-    kernel_parameters: set[str]
+    # The parameters of each Triton kernel that the entry may launch, by its name.
+    kernels: dict[str, list[str]]
     # By the kernel's name, each config's values. One that is no plain constant is given as text.
     autotune_lists: dict[str, list[dict[str, Any]]]
 
@@ -67,7 +67,7 @@ def inspect_program(program: Program, cache: Path) -> Inspection:
         sorted(set(own.values())),
         Parameters.of(None if _is_kernel(entry) else entry),
         Parameters.of(setup),
-        {name for each in (*reached, *declared) for name in each.arg_names},
+        {_name_of(each): each.arg_names for each in (*declared, *reached)},
         dict(_autotune_lists(reached)),
     )
 
@@ -85,6 +85,12 @@ def _users_root(module: ModuleType) -> str | None:
 def _is_kernel(value: object) -> bool:
     jit = sys.modules.get("triton.runtime.jit")
     return bool(jit and isinstance(value, jit.KernelInterface))
+
+
+def _name_of(kernel: Any) -> str:
+    from tiletune.kernels.user.python.triton_knobs import name_of
+
+    return name_of(kernel)
 
 
 def _kernels_reached(value: Any, seen: set[int]) -> Iterator[Any]:
@@ -128,11 +134,11 @@ def _is_of_library(named: object) -> bool:
 
 def _autotune_lists(kernels: Iterable[Any]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
     for kernel in kernels:
-        from tiletune.kernels.user.python.triton_knobs import listed_value, name_of
+        from tiletune.kernels.user.python.triton_knobs import listed_value
 
         layer = kernel
         while _is_kernel(layer) and not hasattr(layer, "configs"):
             layer = layer.fn
         if _is_kernel(layer):
             configs = (each.all_kwargs() for each in layer.configs)
-            yield name_of(kernel), [{n: listed_value(v) for n, v in c.items()} for c in configs]
+            yield _name_of(kernel), [{n: listed_value(v) for n, v in c.items()} for c in configs]

@@ -78,7 +78,7 @@ def _expression(kernel: Kernel, field: str, is_here: bool) -> str:
 def _inspect(program: Program) -> Inspection:
     cache, home = BinaryCache.from_environment(), Path(program.source_path).parent
     source = program.files[program.source_path].hex()
-    key = cache.key("inspection", source, program.entry, program.setup)
+    key = cache.key("inspection", source, program.entry, program.setup, *Inspection._fields)
     # A machine without CuTe DSL can still run what another has compiled into this cache.
     if not find_spec("cutlass") and (entry := cache.read(key)):
         stored: Inspection = pickle.loads(entry["inspection"])
