@@ -1,5 +1,6 @@
 """Starts the service."""
 
+import gc
 import logging
 import os
 import secrets
@@ -30,6 +31,7 @@ from tiletune.model.text import printable
 
 _MAX_PORT = 65535
 _REQUESTS_GRACE_S = 5
+_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 def serve(
@@ -84,7 +86,7 @@ def serve(
         print(f"Serving on http://{name}:{listener.getsockname()[1]}", flush=True)
         if given is None:
             print(f"Token: {access.token}", flush=True)
-        with Runner(service).running():
+        with Runner(service).running(), _collecting_seldom():
             server.run([listener])
 
 
@@ -106,6 +108,17 @@ def _holding_wal(db: Location) -> Iterator[None]:
             except UnusableDatabaseError as error:
                 log.warning("No job can be launched: %s", error)
         yield
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A page may build 100,000 objects, and by default the collector takes a third of its time."""
+    before = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def _listening(host: str, port: int) -> socket.socket:

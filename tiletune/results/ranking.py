@@ -18,7 +18,7 @@ from tiletune.model.config import Config, KnobValue
 from tiletune.model.outcome import OWN_VIOLATIONS, Timing
 from tiletune.results.selection import Where
 from tiletune.results.versions import current_by_job, is_current
-from tiletune.results.wrong_results import has_failed, wrong_result_against
+from tiletune.results.wrong_results import has_failed, is_voided
 
 # Clock drift can change a time in the search by about this factor.
 ENTRY_MARGIN = 1.3
@@ -146,7 +146,7 @@ def finalists(outcomes: Outcomes, scope: Scope) -> list[RankedTiming]:
     return [
         replace(entry, is_stale=not is_current(outcomes, entry.measurement))
         for entry in _leaders(outcomes, scope)
-        if entry.final and not wrong_result_against(outcomes, entry.measurement)
+        if entry.final and not is_voided(outcomes, entry.measurement)
     ]
 
 
@@ -167,10 +167,10 @@ def ranking_down_to(outcomes: Outcomes, measurement: StoredMeasurement) -> list[
 def _leaders(outcomes: Outcomes, scope: Scope) -> Iterator[RankedTiming]:
     """The finalists, behind anything faster that a stopped job or an import has brought."""
     if final := outcomes.latest_final(scope):
-        in_final = {each.config for each, _ in final.finalists}
         for each in final.challengers:
             # Skip an earlier winner that was in this final too, or whose binary has changed.
             is_new = each.measured_at > final.measured_at
+            in_final = (finalist.config for finalist, _ in final.finalists)
             if is_new or (each.config not in in_final and is_current(outcomes, each)):
                 yield RankedTiming(each, each.timing)
         yield from (RankedTiming(each, timing, final) for each, timing in final.finalists)
@@ -180,29 +180,32 @@ def _ranking_among(
     outcomes: Outcomes, scope: Scope, is_wanted: Callable[[StoredMeasurement], bool]
 ) -> Iterator[RankedTiming]:
     """Ranks each config once, and leaves out any that gave a wrong result."""
-    placed = _forbidden(outcomes, scope)
+    forbidden = _forbidden(outcomes, scope)
+    placed = set(forbidden)
 
-    def is_due(measurement: StoredMeasurement) -> bool:
+    def is_due(measurement: StoredMeasurement, left_out: set[str] = placed) -> bool:
         return (
-            measurement.config.id not in placed
+            measurement.config.id not in left_out
+            and not is_voided(outcomes, measurement)
             and is_wanted(measurement)
-            and not wrong_result_against(outcomes, measurement)
         )
 
-    def by_search_time() -> Iterator[StoredMeasurement]:
-        return filter(is_due, outcomes.measurements([scope]))
+    def by_search_time(left_out: set[str]) -> Iterator[StoredMeasurement]:
+        return (each for each in outcomes.measurements([scope]) if is_due(each, left_out))
 
-    leaders = list(_leaders(outcomes, scope))
-    # A family's baseline is in the final however slow it is, so that alone must not rank it high.
-    has_baseline = any(family_of(outcomes, e.config.family, scope).has_baseline for e in leaders)
-    fastest = next(by_search_time(), None) if has_baseline else None
-    cutoff_us = ENTRY_MARGIN * fastest.timing.median_us if fastest else inf
-    for entry in leaders:
-        if entry.measurement.timing.median_us <= cutoff_us and is_due(entry.measurement):
+    leaders, cutoff_us = [], None
+    for entry in _leaders(outcomes, scope):
+        leaders.append(entry)
+        # A baseline is in the final however slow it is, so that alone must not rank it high.
+        if cutoff_us is None and family_of(outcomes, entry.config.family, scope).has_baseline:
+            fastest = next(by_search_time(forbidden), None)
+            cutoff_us = ENTRY_MARGIN * fastest.time_us if fastest else inf
+        is_too_slow = cutoff_us is not None and entry.measurement.time_us > cutoff_us
+        if not is_too_slow and is_due(entry.measurement):
             placed.add(entry.config.id)
             yield entry
     in_final = {entry.measurement: entry for entry in leaders}
-    for measurement in by_search_time():
+    for measurement in by_search_time(placed):
         placed.add(measurement.config.id)
         yield in_final.get(measurement) or RankedTiming(measurement, measurement.timing)
 

@@ -13,6 +13,9 @@ from tiletune.results.ranking import Result, ranking_of_any_age, ranking_with_st
 from tiletune.results.reproduce import refresh_command
 from tiletune.results.versions import is_current
 
+# For this many, reading every finalist is quicker than finding the likely winners.
+_FEW_SCOPES = 32
+
 
 def top_results(
     outcomes: Outcomes,
@@ -23,7 +26,7 @@ def top_results(
 ) -> dict[Scope, list[Result]]:
     """The `top` best of each scope that has a timing: the current ones, and then the stale."""
     found: dict[Scope, list[Result]] = {}
-    outcomes.prefetch_finals(scopes)
+    outcomes.prefetch_finals(scopes, for_winners=top == 1 and len(scopes) > _FEW_SCOPES)
     is_shipped = database_path(db) == SHIPPED
     for scope in scopes:
         last_winner = next(ranking_of_any_age(outcomes, scope), None) if scope.gpu else None

@@ -15,12 +15,21 @@ def wrong_result(
     outcomes: Outcomes, config: Config, operation: Operation, version: str = ""
 ) -> StoredFailure | None:
     """The latest, at any size, of this config's current binary or of the binary of `version`."""
+    row_id = _wrong_row(outcomes, config, operation, version)
+    return None if row_id is None else outcomes.failures_by_id([row_id])[0]
+
+
+def _wrong_row(
+    outcomes: Outcomes, config: Config, operation: Operation, version: str
+) -> int | None:
     binary = binary_of(version)
     # Two configs may share a binary.
-    for each in outcomes.wrong_results(config.id, binary if names_binary(version) else config.id):
+    for each in outcomes.wrong_binaries(config.id, binary if names_binary(version) else config.id):
         is_same = binary_of(each.version) == binary or source_of(each.version) == source_of(version)
-        if each.scope.operation == operation and (is_same or _may_be_todays(outcomes, each)):
-            return each
+        if each.scope.operation == operation and (
+            is_same or _may_be_todays(outcomes, outcomes.failures_by_id([each.row_id])[0])
+        ):
+            return each.row_id
     return None
 
 
@@ -46,14 +55,19 @@ def wrong_result_against(outcomes: Outcomes, timed: Stored) -> StoredFailure | N
     return wrong_result(outcomes, timed.config, timed.scope.operation, timed.version)
 
 
+def is_voided(outcomes: Outcomes, timed: Stored) -> bool:
+    """As `wrong_result_against`, but it seldom needs a query, so it suits a whole ranking."""
+    return _wrong_row(outcomes, timed.config, timed.scope.operation, timed.version) is not None
+
+
 def without_voided(
     outcomes: Outcomes, timings: Iterable[StoredMeasurement]
 ) -> list[StoredMeasurement]:
     """The timings that no wrong result voids."""
     if listed := list(timings):
         # One query reads the wrong results of them all.
-        outcomes.wrong_results(*{each.config.id for each in listed})
-    return [each for each in listed if not wrong_result_against(outcomes, each)]
+        outcomes.wrong_binaries(*{each.config.id for each in listed})
+    return [each for each in listed if not is_voided(outcomes, each)]
 
 
 def has_failed(outcomes: Outcomes, config: Config, scope: Scope, version: str = "") -> bool:

@@ -1,35 +1,58 @@
 """Reads the latest final of any number of scopes, in three queries."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 from sqlalchemy import Connection, bindparam, exists, func, select
 
 from tiletune.db.queries.decoding import conditions_of, measurement_of, with_config
 from tiletune.db.queries.scope_list import ScopeList
 from tiletune.db.queries.withdrawal import WITHDRAWN_JOBS, counting_finals, is_wrong_result
-from tiletune.db.records import Scope, StoredFinal
+from tiletune.db.records import Scope, StoredFinal, StoredMeasurement
 from tiletune.db.schema import tables
 from tiletune.db.schema.tables import failures, finals, measurements, retimings
+from tiletune.model.gpu import Conditions
 from tiletune.model.outcome import Timing
+
+Finalist = tuple[StoredMeasurement, Timing]
 
 _every, _earlier, _raced = finals.alias(), finals.alias(), retimings.alias()
 _finalist = measurements.alias()
 
 _SCOPES = bindparam("scopes", type_=finals.c.scope_id.type, expanding=True, literal_execute=True)
-_IS_LATEST = finals.c.id.in_(
+_LATEST = (
     select(func.max(_every.c.id))
     .where(_every.c.scope_id.in_(_SCOPES), counting_finals(_every))
     .group_by(_every.c.scope_id)
 )
+_IS_LATEST = finals.c.id.in_(_LATEST)
 _FINALS = select(finals).where(_IS_LATEST)
-_FINALISTS = (
+_RETIMED = (
     with_config(measurements)
     .add_columns(retimings.c.samples_us.label("final_samples_us"))
     .join(retimings, retimings.c.measurement_id == measurements.c.id)
-    .join(finals, finals.c.id == retimings.c.final_id)
-    .where(_IS_LATEST, tables.not_superseded(measurements))
+    .where(tables.not_superseded(measurements))
     .order_by(retimings.c.time_us, retimings.c.id)
 )
+_FINALISTS = _RETIMED.join(finals, finals.c.id == retimings.c.final_id).where(_IS_LATEST)
+_FINALISTS_OF_ONE = _RETIMED.where(retimings.c.final_id == bindparam("final"))
+
+# A ranking seldom reads past the first finalist whose binary never gave a wrong result.
+_LIKELY_WINNERS = (
+    select(_raced.c.final_id, func.min(_raced.c.time_us).label("time_us"))
+    .join_from(_raced, _finalist, _finalist.c.id == _raced.c.measurement_id)
+    .where(
+        _raced.c.final_id.in_(_LATEST),
+        _finalist.c.fingerprint.not_in(select(failures.c.version).where(is_wrong_result(failures))),
+    )
+    .group_by(_raced.c.final_id)
+    .subquery()
+)
+_LEADING_FINALISTS = _RETIMED.join(
+    _LIKELY_WINNERS, _LIKELY_WINNERS.c.final_id == retimings.c.final_id
+).where(retimings.c.time_us <= _LIKELY_WINNERS.c.time_us)
 
 _FASTEST_FINALIST_US = (
     select(func.min(_finalist.c.time_us))
@@ -67,22 +90,53 @@ _CHALLENGERS = (
 )
 
 
+@dataclass
+class _Finalists:
+    """Fastest first. Those after the leading ones are read only if they are asked for."""
+
+    read_all: Callable[[], list[Finalist]] | None
+    known: list[Finalist] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[Finalist]:
+        leading = self.known
+        yield from leading
+        if self.read_all:
+            self.known, self.read_all = self.read_all(), None
+        yield from self.known[len(leading) :]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Finalists) and list(self) == list(other)
+
+
 def read_finals(
-    connection: Connection, known: ScopeList, scopes: Collection[Scope]
+    connection: Connection, known: ScopeList, scopes: Collection[Scope], for_winners: bool
 ) -> dict[Scope, StoredFinal]:
-    """Scopes that have no final are left out."""
+    """Scopes that have no final are left out.
+
+    With `for_winners`, finalists after the likely winner cost a query, in the same transaction.
+    """
     wanted = {"scopes": known.ids_of(scopes)}
     found: dict[int, StoredFinal] = {}
-    conditions = {}
-    for row in connection.execute(_FINALS, wanted):
-        conditions[row.scope_id] = conditions_of(row)
-        cublas = Timing(tuple(row.samples_us), conditions[row.scope_id]) if row.samples_us else None
-        found[row.scope_id] = StoredFinal(cublas, row.measured_at, [], [])
-    for row in connection.execute(_FINALISTS, wanted) if found else ():
+    finalists: dict[int, _Finalists] = {}
+    conditions: dict[int, Conditions | None] = {}
+
+    def finalist(row: Any) -> Finalist:
         timing = Timing(tuple(row.final_samples_us), conditions[row.scope_id])
-        found[row.scope_id].finalists.append(
-            (measurement_of(row, known.by_id[row.scope_id]), timing)
-        )
-    for row in connection.execute(_CHALLENGERS, wanted) if found else ():
-        found[row.scope_id].challengers.append(measurement_of(row, known.by_id[row.scope_id]))
+        return measurement_of(row, known.by_id[row.scope_id]), timing
+
+    def read_all(final: int) -> list[Finalist]:
+        return list(map(finalist, connection.execute(_FINALISTS_OF_ONE, {"final": final})))
+
+    for row in connection.execute(_FINALS, wanted):
+        scope_id = row.scope_id
+        conditions[scope_id] = conditions_of(row)
+        cublas = Timing(tuple(row.samples_us), conditions[scope_id]) if row.samples_us else None
+        finalists[scope_id] = _Finalists(partial(read_all, row.id) if for_winners else None)
+        found[scope_id] = StoredFinal(cublas, row.measured_at, finalists[scope_id], [])
+    if found:
+        query = _LEADING_FINALISTS if for_winners else _FINALISTS
+        for row in connection.execute(query, wanted).all():
+            finalists[row.scope_id].known.append(finalist(row))
+        for row in connection.execute(_CHALLENGERS, wanted):
+            found[row.scope_id].challengers.append(measurement_of(row, known.by_id[row.scope_id]))
     return {known.by_id[scope_id]: final for scope_id, final in found.items()}

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from sqlalchemy import Connection, Row, Select, Table, or_, select
 
@@ -44,6 +44,14 @@ _FEW_SCOPES = 64
 _FEW_LOOK_UPS = 4
 
 
+class WrongBinary(NamedTuple):
+    """As much of a wrong result as tells which timings it voids."""
+
+    row_id: int
+    scope: Scope
+    version: str
+
+
 class Outcomes:
     """One consistent view of the store, for as long as its connection's transaction lasts.
 
@@ -57,7 +65,7 @@ class Outcomes:
         self.families: Mapping[str, Any] = {}
         self._finals: dict[Scope, StoredFinal | None] = {}
         self._failures: dict[int, StoredFailure] = {}
-        self._wrong_by_keys: dict[tuple[str, ...], Mapping[str, list[int]]] = {}
+        self._wrong_by_keys: dict[tuple[str, ...], Mapping[str, list[WrongBinary]]] = {}
 
     @cached_property
     def scope_list(self) -> ScopeList:
@@ -102,9 +110,15 @@ class Outcomes:
 
     def wrong_results(self, *configs_or_binaries: str) -> Iterator[StoredFailure]:
         """Newest first, replaced or not, but for those of withdrawn jobs. By default, all."""
-        found = self._wrong_ids(configs_or_binaries)
-        ids = {row_id for key in configs_or_binaries or found for row_id in found.get(key, ())}
-        return iter(self.failures_by_id(sorted(ids, reverse=True)))
+        found = self.wrong_binaries(*configs_or_binaries)
+        return iter(self.failures_by_id([each.row_id for each in found]))
+
+    def wrong_binaries(self, *configs_or_binaries: str) -> list[WrongBinary]:
+        """As `wrong_results`, but without reading each failure in full."""
+        found = self._wrong_by(configs_or_binaries)
+        keys = configs_or_binaries or found
+        by_id = {each.row_id: each for key in keys for each in found.get(key, ())}
+        return [by_id[row_id] for row_id in sorted(by_id, reverse=True)]
 
     def failures_by_id(self, row_ids: Sequence[int]) -> list[StoredFailure]:
         if missing := set(row_ids).difference(self._failures):
@@ -123,25 +137,27 @@ class Outcomes:
         explained = dict(zip(examples, self.failures_by_id(list(examples.values())), strict=True))
         return [BriefFailure(row[0], row[1], row[2], explained[row[3:]].failure) for row in rows]
 
-    def _wrong_ids(self, keys: tuple[str, ...]) -> Mapping[str, list[int]]:
+    def _wrong_by(self, keys: tuple[str, ...]) -> Mapping[str, list[WrongBinary]]:
         """Each look-up scans the failures, so a question that makes many reads them all once."""
         known = self._wrong_by_keys
         if () in known or (keys not in known and max(len(keys), len(known)) >= _FEW_LOOK_UPS):
             keys = ()
         if keys not in known:
-            known[keys] = self._read_wrong_ids(keys)
+            known[keys] = self._read_wrong(keys)
         return known[keys]
 
-    def _read_wrong_ids(self, keys: tuple[str, ...]) -> Mapping[str, list[int]]:
+    def _read_wrong(self, keys: tuple[str, ...]) -> Mapping[str, list[WrongBinary]]:
         """By config, and again by binary. No keys stand for all."""
-        query = select(failures.c.id, failures.c.config_id, failures.c.version).where(*_WRONG)
+        query = select(*failures.c["id", "scope_id", "config_id", "version"]).where(*_WRONG)
         if keys:
             of_binary = (failures.c.version.endswith(key, autoescape=True) for key in keys)
             query = query.where(or_(failures.c.config_id.in_(keys), *of_binary))
-        found = defaultdict(list)
-        for row_id, config_id, version in self.connection.execute(query).all():
-            found[config_id].append(row_id)
-            found[binary_of(version)].append(row_id)
+        found, scopes = defaultdict(list), self.scope_list.by_id
+        for row_id, scope_id, config_id, version in self.connection.execute(query).all():
+            if scope_id in scopes:
+                wrong = WrongBinary(row_id, scopes[scope_id], version)
+                found[config_id].append(wrong)
+                found[binary_of(version)].append(wrong)
         return found
 
     def latest_final(self, scope: Scope) -> StoredFinal | None:
@@ -149,9 +165,10 @@ class Outcomes:
             self.prefetch_finals([scope])
         return self._finals[scope]
 
-    def prefetch_finals(self, scopes: Collection[Scope]) -> None:
+    def prefetch_finals(self, scopes: Collection[Scope], for_winners: bool = False) -> None:
         """Makes `latest_final` quick for these scopes, until the next call."""
-        self._finals = dict.fromkeys(scopes) | read_finals(self.connection, self.scope_list, scopes)
+        found = read_finals(self.connection, self.scope_list, scopes, for_winners)
+        self._finals = dict.fromkeys(scopes) | found
 
     @cached_property
     def _kernels(self) -> dict[Scope, StoredKernel]:
