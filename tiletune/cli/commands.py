@@ -12,6 +12,7 @@ from tiletune.cli.cute.show import show
 from tiletune.cli.cute.swizzle import swizzle
 from tiletune.cli.results.best import best
 from tiletune.cli.results.bundle import bundle
+from tiletune.cli.results.compare import compare
 from tiletune.cli.results.export_kernel import kernel
 from tiletune.cli.results.failures import failures
 from tiletune.cli.results.transfer import export, import_results
@@ -30,7 +31,9 @@ _UsageError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 command: Callable[..., None]
-for command in (tune, best, failures, why, jobs, resume, refresh, cancel, withdraw, serve, shapes):
+for command in (tune, best, failures, why, compare):
+    app.command()(command)
+for command in (jobs, resume, refresh, cancel, withdraw, serve, shapes):
     app.command()(command)
 export.command()(kernel)
 export.command()(bundle)

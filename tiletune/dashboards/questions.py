@@ -5,9 +5,7 @@ from typing import Annotated, Any
 from fastapi import Path
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model, model_validator
 
-from tiletune.db.records import Scope
 from tiletune.model.kinds import all_options
-from tiletune.model.kinds.opaque import Opaque
 from tiletune.model.problem import Variant
 from tiletune.results.selection import Selection
 
@@ -84,19 +82,6 @@ class OnGpu(OfKind):
     @property
     def selection(self) -> Selection:
         return Selection.parse(self.shape, self.variant, self.gpu, kernel=self.kernel)
-
-
-def naming(scope: Scope) -> dict[str, Any]:
-    """The parameters that pick one scope. A kind that is not installed has none."""
-    operation, problem = scope.operation, scope.problem
-    if isinstance(operation, Opaque) and not operation.kernel:
-        return {}
-    options = {"kind": operation.kind, **operation.settings}
-    return {
-        **({"kernel": operation.kernel} if operation.kernel else options),
-        **({"shape": problem.shape, "batch": problem.batch} if problem else {}),
-        **({"gpu": str(scope.gpu)} if scope.gpu else {}),
-    }
 
 
 class BestQuestion(Paged, OnGpu):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path, PurePath
+from typing import Any
 
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope
@@ -12,6 +13,7 @@ from tiletune.kernels.user.definition import Kernel
 from tiletune.model.errors import InputError, NotFoundError
 from tiletune.model.gpu import GpuModel
 from tiletune.model.kinds.dense import Dense
+from tiletune.model.kinds.opaque import Opaque
 from tiletune.model.problem import Problem, Shape, Variant, parse_shape
 
 # The dense kind's options are fields of every result, as in release 0.1.0.
@@ -96,6 +98,19 @@ class Selection:
         part = (self.gpu or "").strip().casefold()
         whole = {model for model in models if model.name.casefold() == part}
         return whole or {model for model in models if part in str(model).casefold()}
+
+
+def keywords_of(scope: Scope) -> dict[str, Any]:
+    """The keywords of a query that picks one scope. A kind that is not installed has none."""
+    operation, problem = scope.operation, scope.problem
+    if isinstance(operation, Opaque) and not operation.kernel:
+        return {}
+    options = {"kind": operation.kind, **operation.settings}
+    return {
+        **({"kernel": operation.kernel} if operation.kernel else options),
+        **({"shape": problem.shape, "batch": problem.batch} if problem else {}),
+        **({"gpu": str(scope.gpu)} if scope.gpu else {}),
+    }
 
 
 def are_two_files(first: str | None, second: str | None) -> bool:

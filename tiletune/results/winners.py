@@ -1,6 +1,6 @@
 """The fastest configs of many sizes, as results for the user."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -15,6 +15,7 @@ from tiletune.results.versions import is_current
 
 # For this many, reading every finalist is quicker than finding the likely winners.
 _FEW_SCOPES = 32
+_MOST_SIZES_CHECKED = 32
 
 
 def top_results(
@@ -41,3 +42,15 @@ def top_results(
             result = replace(entry.result(), shipped=is_shipped, command=command)
             found.setdefault(scope, []).append(result)
     return found
+
+
+def first_won(
+    outcomes: Outcomes, configs: Collection[Config], scopes: Sequence[Scope]
+) -> Scope | None:
+    """The first scope whose winner is one of the configs. Give the likeliest scopes first."""
+    outcomes.prefetch_finals(checked := scopes[:_MOST_SIZES_CHECKED])
+    for scope in checked:
+        winner = next(ranking_with_stale(outcomes, scope), None)
+        if winner and winner.config in configs:
+            return scope
+    return None

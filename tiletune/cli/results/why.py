@@ -57,11 +57,14 @@ def why(
 def _print_explanation(answer: "Explanation", with_log: bool) -> None:
     _print_config(answer)
     stdout.print()
-    colour = "bold red" if answer.cause else "bold green"
+    is_slower = answer.evidence.get("verdict") == "slower"
+    colour = "bold red" if answer.cause else "bold yellow" if is_slower else "bold green"
     cause = f"  {answer.cause}, at the stage {answer.stage}" if answer.cause else ""
     age = "  stale" if answer.stale else ""
     stdout.print(Text.assemble((answer.status, colour), (age, "bold yellow"), cause))
     print_indented(answer.reason)
+    for remark in answer.assessment:
+        print_indented(remark["message"])
     _print_evidence(answer.evidence, with_log)
     if answer.fix and (answer.status != "ok" or answer.stale):
         print_indented(f"fix: {answer.fix}", "green")

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.dashboards.pages.config_parts import pictures_of
 from tiletune.dashboards.pages.page import Page, ProblemNumber
-from tiletune.dashboards.questions import Question, naming
+from tiletune.dashboards.questions import Question
 from tiletune.dashboards.views.config_history import MAX_EVENTS, config_history
 from tiletune.db.engine.database import Location
 from tiletune.db.engine.location import SHIPPED
@@ -17,7 +17,7 @@ from tiletune.kernels.family import Family
 from tiletune.model.errors import NotFoundError
 from tiletune.results.failures.why import Explanation, why
 from tiletune.results.naming import config_by_id, holder_of
-from tiletune.results.selection import Where
+from tiletune.results.selection import Where, keywords_of
 
 router = APIRouter()
 
@@ -78,7 +78,7 @@ def _could_run(family: Family, scope: Scope) -> bool:
 def _explain(config_id: str, scope: Scope | None, db: Location) -> Explanation | None:
     """Returns None if the config has no current outcome."""
     try:
-        return why(config_id, db=db, **naming(scope) if scope else {})
+        return why(config_id, db=db, **keywords_of(scope) if scope else {})
     except NotFoundError:
         return None
 

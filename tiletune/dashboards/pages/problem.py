@@ -8,13 +8,14 @@ from fastapi import APIRouter, Query, Response
 
 from tiletune.dashboards.charts.heat import heat_chart
 from tiletune.dashboards.pages.page import Page, ProblemNumber
-from tiletune.dashboards.questions import Question, Text, naming
+from tiletune.dashboards.questions import Question, Text
 from tiletune.dashboards.views.importance import knob_effects
 from tiletune.dashboards.views.landscape import MAX_TRIALS, heat_map, of_family, read_trials
 from tiletune.model.errors import NotFoundError, one_of
 from tiletune.model.kinds import baseline_of
 from tiletune.model.outcome import Status
 from tiletune.results.ranking import ranking_with_stale
+from tiletune.results.selection import keywords_of
 
 router = APIRouter()
 
@@ -57,7 +58,7 @@ def problem(page: Page, number: ProblemNumber, asked: Annotated[ProblemQuery, Qu
     return page.render(
         "problem.html",
         number=number,
-        filters=naming(scope),
+        filters=keywords_of(scope),
         most_values=_MAX_AXIS_VALUES,
         scope=scope,
         baseline=baseline_of([scope.operation.kind]),

@@ -1,7 +1,7 @@
 """Explains one config's outcome."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from tiletune.model.errors import InputError, NotFoundError
 from tiletune.model.finding import Finding
 from tiletune.model.outcome import FAILURE_STATUSES, OWN_VIOLATIONS, Status
 from tiletune.model.problem import Problem, Shape
+from tiletune.results.assessment import Remark, assess
 from tiletune.results.failures.judgement import rule_findings
 from tiletune.results.failures.neighbours import Neighbour, nearest_working
 from tiletune.results.failures.rejections import rejections_of
@@ -28,6 +29,10 @@ from tiletune.results.wrong_results import wrong_result_against
 
 UNTRIED = "untried"
 _OK, _REJECTED = Status.OK.value, Status.REJECTED.value
+_FIGURES = (
+    *("time_us", "spread_us", "samples", "tflops", "timed_in"),
+    *("cublas_us", "vs_cublas", "verdict", "vs_roofline", "clock_mhz"),
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class Explanation(Where):
         diagnosis: The latest result of `diagnose`, if any.
         elsewhere: Its other outcomes: the problem, GPU and status of each.
         stale: Whether the outcome is of a binary that the current source no longer gives.
+        assessment: For a timing, how it stands and what limits it: `topic` and `message`.
     """
 
     config_id: str
@@ -74,6 +80,7 @@ class Explanation(Where):
     diagnosis: Mapping[str, object] | None
     elsewhere: list[Mapping[str, object]]
     stale: bool = False
+    assessment: list[Mapping[str, str]] = field(default_factory=list)
 
 
 class Current(NamedTuple):
@@ -219,8 +226,9 @@ def _explain(outcomes: Outcomes, subject: Subject, db: Location) -> Explanation:
     is_stale = (
         shown is not None and not was_rejected and not is_current(outcomes, shown, confirm=True)
     )
+    remarks: list[Remark] = []
     if isinstance(shown, StoredMeasurement):
-        reason, evidence, nearest = _describe_timing(outcomes, shown)
+        reason, evidence, nearest, remarks = _describe_timing(outcomes, shown)
         if is_stale:
             reason = f"This timing is old: the binary has changed since. {reason}"
             advice = f"run `{refresh_command(scope, outcomes.kernel(scope), db)}`"
@@ -258,6 +266,7 @@ def _explain(outcomes: Outcomes, subject: Subject, db: Location) -> Explanation:
         diagnosis=outcomes.diagnosis(shown) if shown else None,
         elsewhere=_elsewhere(current, shown),
         stale=is_stale,
+        assessment=[remark._asdict() for remark in remarks],
     )
 
 
@@ -275,7 +284,7 @@ def _untried(errors: list[Finding], was_judged: bool, lapsed: StoredFailure | No
 
 def _describe_timing(
     outcomes: Outcomes, measurement: StoredMeasurement
-) -> tuple[str, dict[str, object], Neighbour | None]:
+) -> tuple[str, dict[str, object], Neighbour | None, list[Remark]]:
     entries = ranking_down_to(outcomes, measurement)
     ahead, first, entry = len(entries) - 1, entries[0], entries[-1]
     result = entry.result()
@@ -287,12 +296,13 @@ def _describe_timing(
         reason += f"{winner.time_us:,.2f} µs."
     else:
         reason += "No config that was tried is faster."
-    figures = ("time_us", "spread_us", "samples", "tflops", "timed_in", "cublas_us")
-    evidence = {"rank": ahead + 1} | {name: getattr(result, name) for name in figures}
+    evidence = {"rank": ahead + 1} | {name: getattr(result, name) for name in _FIGURES}
+    config, scope = measurement.config, measurement.scope
     return (
         reason,
-        evidence,
-        Neighbour.of(first.measurement, measurement.config) if ahead else None,
+        evidence | {"search_us": measurement.time_us},
+        Neighbour.of(first.measurement, config) if ahead else None,
+        assess(result, family_of(outcomes, config.family, scope), config, scope),
     )
 
 
