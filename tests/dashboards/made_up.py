@@ -1,5 +1,6 @@
 """A small store of MADE-UP outcomes, with text in it that would be markup or a formula."""
 
+import json
 from dataclasses import replace
 
 from tests.support.stand_in import STAND_IN
@@ -41,6 +42,17 @@ USERS_CONFIGS = [
     for n, (atom, depth) in enumerate([("Swizzle<3,3,3>", 1), (MARKUP, 1), (MARKUP, 2)])
 ]
 
+MODEL = json.dumps(
+    {
+        "model_type": "llama",
+        "hidden_size": 512,
+        "intermediate_size": 1024,
+        "num_attention_heads": 8,
+        "num_hidden_layers": 2,
+        "vocab_size": 2048,
+    },
+    indent=2,
+)
 KERNEL_FILE = """\
 import tiletune
 kernel = tiletune.Kernel(

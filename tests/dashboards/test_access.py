@@ -6,11 +6,23 @@ from tests.dashboards.made_up import TOKEN, WITH_TOKEN
 from tiletune import jobs
 from tiletune.dashboards.access import Access, is_loopback
 from tiletune.dashboards.gate import MAX_BODY_BYTES, MAX_URL_BYTES
-from tiletune.dashboards.rendering import PLOTLY_PATH, STATIC_PATH
+from tiletune.dashboards.rendering import STATIC_PATH
 from tiletune.model.errors import InputError
 
 JOB = {"shape": "512x512x512"}
-PAGES = ["/", "/launch", "/jobs/1", "/best", "/problems/1", "/failures", "/configs/0", "/docs"]
+PAGES = [
+    "/",
+    "/launch",
+    "/jobs/1",
+    "/best",
+    "/problems/1",
+    "/failures",
+    "/configs/0",
+    "/docs",
+    "/compare",
+    "/downloads/best.csv",
+    "/downloads/kernel",
+]
 
 
 @pytest.mark.parametrize(
@@ -18,7 +30,13 @@ PAGES = ["/", "/launch", "/jobs/1", "/best", "/problems/1", "/failures", "/confi
 )
 def test_launching_and_cancelling_need_the_token(serving, db, header):
     client, headers = serving(db), {"authorization": header} if header else {}
-    for path in ("/api/jobs", "/api/jobs/1/cancel", "/sign-in"):
+    for path in (
+        "/api/jobs",
+        "/api/jobs/preview",
+        "/api/jobs/1/cancel",
+        "/api/jobs/1/resume",
+        "/sign-in",
+    ):
         refused = client.post(path, json=JOB, headers=headers)
         assert (refused.status_code, refused.headers["www-authenticate"]) == (401, "Bearer")
     assert jobs(db=db) == []
@@ -87,5 +105,5 @@ def test_pages_may_load_only_the_servers_own_files(serving, filled):
         page = client.get(path)
         assert "default-src 'none'; script-src 'self';" in page.headers["content-security-policy"]
         assert not re.search(r'(src|href)="(https?:)?//', page.text)
-    assert "immutable" in client.get(PLOTLY_PATH).headers["cache-control"]
+    assert "immutable" in client.get(f"{STATIC_PATH}/main.js").headers["cache-control"]
     assert client.get(f"{STATIC_PATH}/%2e%2e/access.py").status_code == 404

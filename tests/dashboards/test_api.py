@@ -9,6 +9,9 @@ from tests.dashboards import made_up
 from tests.dashboards.made_up import CRASHED, REJECTED, SHAPE, UNCOMPILED, WINNER
 from tests.support.postgres import PASSWORD
 from tests.support.store import FAULT, SM90, made_up_job
+from tiletune.dashboards.pages.reference import EXAMPLES
+from tiletune.kernels.space import Space
+from tiletune.model.settings import parse_settings
 
 SAME_ANSWERS = {
     "/api/jobs": ["jobs"],
@@ -21,6 +24,7 @@ SAME_ANSWERS = {
     "/api/failures?job=1": ["failures", "--job", 1],
     f"/api/failures?status=fault&shape={SHAPE}": ["failures", "--status=fault", "--shape", SHAPE],
     f"/api/why/{CRASHED.id[:8]}": ["why", CRASHED.id],
+    f"/api/compare/{WINNER.id}/{CRASHED.id}": ["compare", WINNER.id, CRASHED.id],
 }
 
 
@@ -82,6 +86,7 @@ def test_among_many_failures_those_of_older_source_are_left_out(serving, db):
         ("/api/failures?job=99", 404, "has no job 99"),
         ("/api/failures?status=ok", 400, "unknown status"),
         ("/api/failures?search=%00", 400, "cannot be printed"),
+        ("/api/failures?knobs=stages=", 400, "give a knob and its values"),
         ("/api/why/xyz", 400, "is not a config id"),
         ("/api/results.csv?shape=1x1", 400, "is not MxNxK"),
         ("/api/absent", 404, "Not Found"),
@@ -91,6 +96,47 @@ def test_a_bad_question_gets_one_line(serving, filled, path, status, words):
     refused = serving(filled).get(path)
     assert refused.status_code == status
     assert words in refused.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        {"knobs": "stages=3"},
+        {"knobs": "stages=4, 9; tile_n=128,256"},
+        {"knobs": "swizzle=128b", "status": "rejected"},
+        {"knobs": "absent=1"},
+        {"family": "sm90"},
+        {"family": "sm80"},
+    ],
+)
+def test_failures_are_narrowed_by_kernel_and_knobs(serving, db, question):
+    with made_up_job(db) as job:
+        job.failed(CRASHED, FAULT)
+        job.failed(UNCOMPILED, FAULT)
+        values = {**SM90.defaults, "stages": [3, 9, 10], "tile_n": [128, 192, 256]}
+        job.screened(Space.of(SM90, values))
+    wanted = parse_settings(question["knobs"].split(";")) if "knobs" in question else {}
+    expected = [
+        each.config_id
+        for each in tiletune.failures(db=db, status=question.get("status"))
+        if question.get("family", "sm90") == each.family
+        and all(str(each.config.get(k)).lower() in map(str.strip, v) for k, v in wanted.items())
+    ]
+    assert ids(serving(db).get("/api/failures", params=question)) == expected
+    assert expected or {"absent=1", "sm80"} & {*question.values()}
+
+
+def test_every_example_of_the_reference_is_a_valid_request(serving, db):
+    made_up.fill(db)
+    client = serving(db)
+    paths = client.get("/openapi.json").json()["paths"].values()
+    verbs = {call["operationId"]: verb for by in paths for verb, call in by.items()}
+    for name, (path, body) in EXAMPLES.items():
+        answer = client.request(
+            verbs[name], path.replace("ID", WINNER.id), json=body, headers=made_up.WITH_TOKEN
+        )
+        # Job 1 is done, so it can be neither cancelled nor resumed.
+        assert answer.is_success or answer.status_code == 409, name
 
 
 def test_an_empty_store_gives_empty_lists_and_is_not_created(serving, db):

@@ -1,4 +1,5 @@
 import os
+import re
 from functools import partial
 
 import pytest
@@ -7,12 +8,11 @@ import pytest
 if not os.environ.get("TILETUNE_REQUIRE_SERVICES"):
     pytest.importorskip("selenium")
 
-from selenium.webdriver import ActionChains
 from selenium.webdriver.support.select import Select
 
 import tiletune
 from tests.dashboards import chromium
-from tests.dashboards.made_up import CRASHED, LARGE_SHAPE, MARKUP, SHAPE, TOKEN, WINNER
+from tests.dashboards.made_up import CRASHED, LARGE_SHAPE, MARKUP, MODEL, SHAPE, TOKEN, WINNER
 from tests.support.store import SM90, made_up_job
 from tiletune.db.engine.transactions import transact
 from tiletune.db.writes.job_control import beat
@@ -37,11 +37,21 @@ class Tab:
     def wait_for(self, selector, words):
         self.wait_until(lambda: any(words in text for text in self.texts(selector)))
 
-    def click_on(self, selector):
-        """Plotly takes the click on a layer of its own, for what the pointer is over."""
-        ActionChains(self.driver, duration=0).move_to_element(self.find(selector)).perform()
-        self.wait_until(lambda: self.texts(".hovertext"))
-        ActionChains(self.driver, duration=0).click().perform()
+    def run(self, script, *arguments):
+        return self.driver.execute_script(script, *arguments)
+
+    def signed_in(self, path, token=TOKEN):
+        self.open("/sign-in")
+        self.run("localStorage.setItem('tiletune-token', arguments[0])", token)
+        self.open(path)
+
+    def emulate(self, command, **settings):
+        self.driver.execute_cdp_cmd(command, settings)
+
+    def network(self, latency=0, offline=False):
+        self.emulate("Network.enable")
+        speeds = {"downloadThroughput": -1, "uploadThroughput": -1}
+        self.emulate("Network.emulateNetworkConditions", offline=offline, latency=latency, **speeds)
 
 
 @pytest.fixture(scope="module")
@@ -55,75 +65,138 @@ def driver():
 
 @pytest.fixture
 def tab(driver, switch):
-    yield Tab(driver, switch.url)
+    yield (tab := Tab(driver, switch.url))
+    tab.network()
+    tab.emulate("Emulation.clearDeviceMetricsOverride")
     driver.execute_script("localStorage.clear()")
     driver.delete_all_cookies()
     driver.get("about:blank")
-    # The tests send a wrong token and a wrong job on purpose.
+    # The tests send a wrong token and a wrong job, and go offline, on purpose.
     logged = [entry["message"] for entry in driver.get_log("browser")]
-    assert [line for line in logged if "status of 40" not in line or "404" in line] == []
+    assert [line for line in logged if not re.search("status of 40[01]|DISCONNECTED", line)] == []
 
 
 def test_from_the_sorted_winners_through_a_heat_map_to_a_failures_why(tab, serving, filled):
     serving(filled)
     tab.open("/best?dtype=bf16")
-    assert len(tab.texts("#roofline .point")) == 4
+    assert len(tab.texts("#roofline circle")) == 4
     tab.driver.find_element("link text", "vs cuBLAS").click()
     tab.wait_for("th[aria-sort=descending]", "vs cuBLAS")
-    assert tab.texts("#winners td:first-child") == [f"{LARGE_SHAPE} bf16", f"{SHAPE} bf16"]
+    assert tab.texts("#winners .name") == [f"{LARGE_SHAPE} bf16", f"{SHAPE} bf16"]
     tab.driver.find_element("link text", f"{SHAPE} bf16").click()
-    tab.wait_for("#heat-map[data-drawn] .ytitle", "stages")
-    labels = tab.texts("#heat-map .heatmap-label")
-    assert {"★ 26.8", "✕ fault", "✕ compile_error", "rejected"} < set(labels)
-    tab.click_on("#heat-map text[data-unformatted='✕ fault']")
+    tab.wait_for("#heat-map .title", "stages")
+    assert {"★ 26.8", "✕ fault", "✕ compile_error", "rejected"} < set(tab.texts("#heat-map td"))
+    tab.driver.find_element("link text", "✕ fault").click()
     tab.wait_for("#why", "It crashed.")
     assert CRASHED.id in tab.driver.title
 
 
-def test_names_stay_text_in_a_chart(tab, serving, filled):
-    assert "mine.py" in serving(filled).get("/problems/5").text
+def test_two_ticks_compare_two_sizes_winners(tab, serving, filled):
+    serving(filled)
+    tab.open("/best?dtype=bf16")
+    for box in tab.driver.find_elements("css selector", "[data-pick]"):
+        box.click()
+    tab.wait_for("#comparison", LARGE_SHAPE)
+    assert SHAPE in tab.texts("#comparison td")[0]
+
+
+def test_a_menu_keeps_the_focus_and_agrees_with_the_chart_after_back(tab, serving, filled):
+    serving(filled)
     tab.open("/problems/5?x=DEPTH")
     Select(tab.find("[name=x]")).select_by_value("ATOM")
-    tab.wait_for("#heat-map[data-drawn] .xtitle", "ATOM")
-    assert tab.texts("#heat-map .xtick") == [f"…{MARKUP[-24:]}", "Swizzle<3,3,3>"]
+    tab.wait_for("#heat-map .title[colspan]", "ATOM")
+    tab.wait_until(lambda: tab.run("return document.activeElement.name") == "x")
+    assert tab.texts("#heat-map [scope=col]") == [MARKUP, "Swizzle<3,3,3>"]
     assert MARKUP in tab.texts("h1")[0] and not tab.texts("#planted")
+    tab.driver.back()
+    tab.wait_for("#heat-map .title[colspan]", "DEPTH")
+    assert tab.find("[name=x]").get_property("value") == "DEPTH"
 
 
-def test_signing_in_launching_and_cancelling(tab, serving, db, kernel_file):
+def test_signing_in_launching_cancelling_and_resuming(tab, serving, db, kernel_file):
     serving(db, is_local=False, kernels=[kernel_file])
     tab.open("/launch")
     tab.find("[name=token]").send_keys("wrong\n")
     tab.wait_for("[role=alert]", "not this server's token")
     tab.find("[name=token]").clear()
     tab.find("[name=token]").send_keys(f"{TOKEN}\n")
-    tab.wait_for("#sign-out:not([hidden])", "Sign out")
+    tab.wait_for("#launch", "Launch a job")
     tab.find("[name=shape]").send_keys("64\n128")
     tab.find("[name=trials]").send_keys("2\n")
-    tab.wait_for("[role=alert]", "is not MxNxK")
+    tab.wait_for("[name=shape] + .mistake", "is not MxNxK")
     Select(tab.find("[name=tuned]")).select_by_visible_text("scale.py")
+    assert tab.texts("#axes") == ["M"]
     Select(tab.find("[data-knob=ATOM]")).select_by_index(1)
     tab.find("#launch button").click()
     tab.wait_for("h1", "queued")
     order = tiletune.jobs(db=db)[0].request["order"]
     assert (len(order["sizes"]), order["trials"]) == (2, 2)
     assert order["knobs"] == {"ATOM": ["Swizzle<2,3,3>"]}
-    tab.driver.execute_script(
-        "window.confirm = () => true; document.querySelector('[data-cancel]').click()"
-    )
+    tab.run("window.confirm = () => true")
+    tab.network(offline=True)
+    tab.find("#cancel").click()
+    tab.wait_for("#refused", "The server does not answer")
+    tab.network()
+    tab.find("#cancel").click()
     tab.wait_for("h1", "cancelled")
+    tab.find("#resume").click()
+    tab.wait_for("h1", "queued")
 
 
-def test_a_jobs_page_follows_it_without_a_reload(tab, serving, db):
+def test_an_uploaded_model_is_previewed_launched_once_and_kept_for_back(tab, serving, db, tmp_path):
+    serving(db)
+    (path := tmp_path / "config.json").write_text(MODEL)
+    tab.signed_in("/launch")
+    Select(tab.find("[name=tuned]")).select_by_value("family:sm90")
+    tab.find("[name='sm90:stages']").send_keys("3,4")
+    tab.find("[name=file]").send_keys(str(path))
+    tab.wait_for("[name=tokens] + .mistake", "depend on the tokens")
+    tab.find("[name=tokens]").send_keys("16")
+    tab.wait_for("#preview", "Predicted")
+    previewed = tab.texts("#preview td:first-child")
+    # The second click comes once the job is queued, and before its page has come.
+    tab.network(latency=100)
+    tab.run("setInterval(() => document.querySelector('#launch button').click(), 10)")
+    tab.wait_for("h1", "queued")
+    tab.network()
+    (job,) = tiletune.jobs(db=db)
+    assert job.request["problems"] == previewed
+    tab.driver.back()
+    tab.wait_for("#preview", "Predicted")
+    kept = [tab.find(f"[name='{name}']").get_property("value") for name in ("sm90:stages", "shape")]
+    assert kept == ["3,4", MODEL]
+
+
+def test_a_token_that_the_server_no_longer_has_is_dropped(tab, serving, db):
+    serving(db)
+    tab.signed_in("/", token="of-an-earlier-server")
+    tab.wait_for("#sign-in-link:not([hidden])", "Sign in")
+    assert not tab.find("#sign-out").is_displayed()
+
+
+def test_a_jobs_page_follows_it_and_keeps_the_focus(tab, serving, db):
     serving(db)
     with made_up_job(db) as job:
         job.measured(SM90.config(), 20.0)
         progress = {"stage": "searching", "fraction": 0.25, "seconds_left": 90}
-        transact(job.engine, partial(beat, job=1, claims=1, progress=progress))
+        beating = {"job": 1, "claims": 1, "progress": progress, "gpu": job.scope.gpu.name}
+        transact(job.engine, partial(beat, **beating))
         tab.open("/jobs/1")
         tab.wait_for(".facts", "25% searching, 1 min 30 s left")
-        tab.driver.execute_script("window.isSamePage = true")
+        tab.run("(window.focused = document.querySelector('#sizes a')).focus()")
         job.measured(WINNER, 10.0)
     tab.wait_for("h1", "done")
-    tab.wait_until(lambda: len(tab.texts("#best-so-far .scatterlayer .point")) == 2)
-    assert tab.texts("#funnel .n")[-1] == "2"
-    assert tab.driver.execute_script("return window.isSamePage")
+    assert len(tab.texts("#best-so-far circle")) == 2
+    assert tab.texts("#funnel .n")[-1] == "2" and not tab.texts("#cancel")
+    assert tab.run("return document.activeElement === window.focused")
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_the_winners_figures_are_in_view(tab, serving, db, width):
+    serving(db)
+    screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    tab.emulate("Emulation.setDeviceMetricsOverride", **screen)
+    tab.open("/best")
+    for box in ("document.documentElement", "document.querySelector('#winners').parentNode"):
+        assert tab.run(f"return {box}.scrollWidth <= {box}.clientWidth"), box
+    assert tab.find("#winners .ratio").is_displayed()

@@ -6,11 +6,12 @@ import pytest
 
 from tests.dashboards.made_up import CRASHED, REJECTED, SHAPE, UNCOMPILED, WINNER
 from tests.support.store import SM90, made_up_job
+from tiletune.dashboards.charts.plot import Axis
 from tiletune.dashboards.views.config_history import config_history
 from tiletune.dashboards.views.importance import explained_share, knob_effects
 from tiletune.dashboards.views.landscape import heat_map, in_order, of_family, read_trials
 from tiletune.dashboards.views.timeline import best_so_far, funnel
-from tiletune.dashboards.views.winners import page_of_winners
+from tiletune.dashboards.views.winners import WinnerQuery, find_winners
 from tiletune.db.engine.database import reading
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import StoredMeasurement
@@ -27,7 +28,7 @@ def outcomes(filled):
 @pytest.fixture
 def landscape(outcomes):
     scope = next(s for s in outcomes.scopes if s.problem and s.problem.shape == SHAPE)
-    return scope, *of_family(outcomes, scope, read_trials(outcomes, scope), "sm90")
+    return scope, *of_family(outcomes, scope, read_trials(outcomes, scope).current, "sm90")
 
 
 def cells(outcomes, landscape, x, y, hold=False):
@@ -80,7 +81,7 @@ def test_values_are_in_the_order_of_their_numbers():
 
 def test_the_funnel_loses_each_status_at_its_stage():
     counts = {"rejected": 90, "compile_error": 1, "compiled": 2, "fault": 3, "wrong_result": 1}
-    assert [stage.reached for stage in funnel(counts | {"ok": 3})] == [100, 10, 9, 4, 3]
+    assert [stage.reached for stage in funnel(counts | {"ok": 3})] == [10, 9, 4, 3]
 
 
 def test_best_so_far_keeps_the_records_and_runs_to_the_last_trial():
@@ -114,12 +115,17 @@ def test_a_history_keeps_what_no_longer_stands(outcomes):
         ("shape", True, [5, 40, 15]),
     ],
 )
-def test_winners_are_sorted_across_pages(outcomes, column, descending, times_us):
-    pages = [
-        page_of_winners(outcomes, outcomes.scopes, column, descending, slice(n, n + 1), None)
-        for n in range(3)
-    ]
-    assert [each.time_us for page in pages for each in page.winners.values()] == times_us
+def test_winners_are_sorted_across_pages(filled, column, descending, times_us):
+    asked = WinnerQuery(sort=column, order="descending" if descending else "ascending")
+    pages = [find_winners(filled, asked, slice(n, n + 1)) for n in range(3)]
+    assert [row.result.time_us for page in pages for row in page.rows] == times_us
+
+
+def test_an_axis_has_round_ticks_and_places_values_between_its_ends():
+    linear, logarithmic = Axis.from_zero("", [3, 47]), Axis.logarithmic("", [2, 700])
+    assert (linear.ticks, linear.percent(10)) == ([0, 10, 20, 30, 40, 50], 20)
+    assert (logarithmic.ticks, logarithmic.percent(100)) == ([1, 10, 100, 1000], 66.67)
+    assert Axis.from_zero("", [0]).percent(0) == Axis.logarithmic("", [10]).percent(10) == 0
 
 
 def test_the_count_of_rejections_follows_the_database(db):

@@ -12,7 +12,9 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 
 from tiletune.dashboards.questions import BestQuestion, FailureQuestion, OnGpu, Paged, Serial
-from tiletune.dashboards.queue.launching import JobRequest, launch
+from tiletune.dashboards.queue.job_request import JobRequest
+from tiletune.dashboards.queue.launching import launch, resume
+from tiletune.dashboards.queue.preview import Preview, preview
 from tiletune.dashboards.rendering import link_here
 from tiletune.dashboards.service import Served
 from tiletune.db.engine.database import reading
@@ -22,8 +24,8 @@ from tiletune.kernels import FAMILIES
 from tiletune.model.config import KnobValue
 from tiletune.model.errors import NotFoundError
 from tiletune.results.best import best, leaderboard
-from tiletune.results.failures.causes import FailureSearch
-from tiletune.results.failures.listing import FailedConfig, require_job
+from tiletune.results.comparison import Comparison, compare
+from tiletune.results.failures.listing import FailedConfig
 from tiletune.results.failures.why import Explanation, why
 from tiletune.results.jobs import Job, cancel, find_job, state_of
 from tiletune.results.prediction.predicted import Prediction
@@ -79,6 +81,12 @@ def launch_job(service: Served, asked: JobRequest) -> Response:
     return JSONResponse(asdict(job), HTTPStatus.CREATED, {"location": f"/api/jobs/{job.job}"})
 
 
+@router.post("/jobs/preview", dependencies=_WITH_TOKEN, operation_id="preview")
+def preview_job(service: Served, asked: JobRequest) -> Preview:
+    """Checks a job as a launch would, and gives its sizes and predicted time. It queues nothing."""
+    return preview(service, asked)
+
+
 @router.get("/jobs/{job}", response_model=Job, operation_id="job")
 def follow_job(service: Served, job: Serial) -> Response:
     """One job. While it runs, `progress` has its stage, its fraction and its best time."""
@@ -94,6 +102,15 @@ def cancel_job(service: Served, job: Serial) -> Response:
     if state in ("done", "failed", "withdrawn"):
         raise HTTPException(HTTPStatus.CONFLICT, f"job {job} has already ended: it is {state}")
     return JSONResponse(asdict(cancel(job, wait_s=0, db=service.db)))
+
+
+@router.post(
+    "/jobs/{job}/resume", response_model=Job, dependencies=_WITH_TOKEN, operation_id="resume"
+)
+def resume_job(service: Served, job: Serial) -> Response:
+    """Queues what is left of a job that was cancelled or interrupted, or that failed."""
+    resume(service, job)
+    return JSONResponse(asdict(Job.of(find_job(job, service.db), service.db)))
 
 
 @router.get(
@@ -119,9 +136,10 @@ def best_configs(
             for batch in batches
             for each in top_results(outcomes, batch, top, service.db).values()
         )
-        results = list(islice(chain.from_iterable(tops), asked.offset, end))
-    if not any(scope.gpu for scope in scopes):
-        # With no timings in the database, answer from the shipped results.
+        own = list(islice(chain.from_iterable(tops), end))
+    results = list(own[asked.offset :])
+    if not own:
+        # As for the command, the shipped results may answer instead.
         with suppress(NotFoundError):
             results = leaderboard(top=top, db=service.db, **asked.filters)[asked.offset : end]
     return _page(request, asked, results)
@@ -133,9 +151,7 @@ def list_failures(
 ) -> Response:
     """Current failures, or all that one job recorded: newest first, and rejections last."""
     with reading_outcomes(service.db) as outcomes:
-        require_job(outcomes, asked.job, service.db)
-        scopes = asked.selection.scopes(outcomes)
-        search = FailureSearch.of(outcomes, scopes, asked.job, asked.search)
+        search = asked.of_every_cause(outcomes, service.db)
         stored = search.narrowed(asked.status, asked.cause).page(asked.limit + 1, asked.offset)
     return _page(request, asked, list(map(FailedConfig.of_stored, stored)))
 
@@ -144,6 +160,16 @@ def list_failures(
 def explain(service: Served, config_id: str, asked: Annotated[OnGpu, Query()]) -> Response:
     """One config's outcome and its cause. Any unique prefix of the id is accepted."""
     return JSONResponse(asdict(why(config_id, db=service.db, **asked.filters)))
+
+
+@router.get("/compare/{first}/{second}", response_model=Comparison, operation_id="compare")
+def compare_configs(
+    service: Served, first: str, second: str, asked: Annotated[OnGpu, Query()]
+) -> Response:
+    """Two configs side by side: at a size where both were timed, or else each at one it wins."""
+    filters = asked.filters
+    shapes = [shape] if (shape := filters.pop("shape")) else []
+    return JSONResponse(asdict(compare(first, second, shapes=shapes, db=service.db, **filters)))
 
 
 @router.get("/kernels", operation_id="kernels")

@@ -16,10 +16,10 @@ _NEEDS_TOKEN = "this needs the server's token: send it as `Authorization: Bearer
 _STATIC = "/static/"
 _SIGNING_OUT = ("DELETE", "/sign-in")
 _HEADERS = {
-    # Plotly writes styles of its own, and saves a chart through an image in memory.
+    # Bars, heat maps and pictures take their widths and colours from inline styles.
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
-        "img-src 'self' data: blob:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+        "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
         "frame-ancestors 'none'"
     ),
     "x-content-type-options": "nosniff",

@@ -5,8 +5,15 @@ from typing import Annotated, Any
 from fastapi import Path
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model, model_validator
 
+from tiletune.dashboards.mistakes import blaming
+from tiletune.db.engine.database import Location
+from tiletune.db.queries.outcomes import Outcomes
 from tiletune.model.kinds import all_options
+from tiletune.model.operation import Option
 from tiletune.model.problem import Variant
+from tiletune.results.failures.causes import FailureSearch
+from tiletune.results.failures.knob_filter import KnobFilter
+from tiletune.results.failures.listing import require_job
 from tiletune.results.selection import Selection
 
 MAX_LIMIT = 1000
@@ -52,10 +59,15 @@ class Paged(Question):
     offset: Offset = Field(0, description="Items to skip. The Link header has the next page.")
 
 
+def _describe(option: Option) -> str:
+    choices = f" One of {', '.join(option.choices)}." if option.choices else ""
+    return f"{option.help}{choices} Usually `{option.default}`."
+
+
 _OPTION_FIELDS: dict[str, Any] = {
     name: (
         (Count if isinstance(option.default, int) else Text) | None,
-        Field(None, description=f"{option.help} {', '.join(option.choices)}".strip()),
+        Field(None, description=_describe(option)),
     )
     for name, option in all_options().items()
 }
@@ -81,7 +93,10 @@ class OnGpu(OfKind):
 
     @property
     def selection(self) -> Selection:
-        return Selection.parse(self.shape, self.variant, self.gpu, kernel=self.kernel)
+        # The options go first, so that a mistake in one is not laid to the shape.
+        Selection.parse(None, self.variant)
+        with blaming("shape"):
+            return Selection.parse(self.shape, self.variant, self.gpu, kernel=self.kernel)
 
 
 class BestQuestion(Paged, OnGpu):
@@ -95,3 +110,13 @@ class FailureQuestion(Paged, OnGpu):
     search: Text | None = Field(
         None, description="Words in the cause, reason, fix or log, or the start of a config id."
     )
+    family: Text | None = Field(None, description="Only this family, or kernel of yours.")
+    knobs: Text | None = Field(None, description="Only these values: `stages=3,4; tile_n=128`.")
+
+    def of_every_cause(self, outcomes: Outcomes, db: Location) -> FailureSearch:
+        """The failures that match all but `status` and `cause`."""
+        with blaming("knobs"):
+            knobs = KnobFilter.parse(self.family, self.knobs)
+        scopes = self.selection.scopes(outcomes)
+        require_job(outcomes, self.job, db)
+        return FailureSearch.of(outcomes, scopes, self.job, self.search).with_knobs(knobs)

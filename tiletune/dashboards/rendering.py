@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import partial
-from importlib.metadata import version
 from importlib.resources import files
 from urllib.parse import quote, urlencode
 
@@ -18,7 +17,6 @@ _OWN_FILES = sorted(files("tiletune.dashboards").joinpath("static").iterdir(), k
 STATIC_PATH = (
     f"/static/{digest(*(each.read_text('utf-8') for each in _OWN_FILES if each.is_file()))}"
 )
-PLOTLY_PATH = f"/static/plotly-{version('plotly')}.min.js"
 
 
 def link(path: str, **query: object) -> str:
@@ -51,6 +49,11 @@ def unlike(knobs: Mapping[str, object], others: Mapping[str, object]) -> dict[st
     return {name: value for name, value in knobs.items() if others.get(name) != value}
 
 
+def _sentence(message: str) -> str:
+    """An error's message, which starts in lower case and has no full stop."""
+    return message[:1].upper() + message[1:] + ("" if message.endswith(".") else ".")
+
+
 def _instant(when: str | datetime) -> str:
     return when if isinstance(when, str) else when.replace(tzinfo=UTC).isoformat("T", "seconds")
 
@@ -67,11 +70,11 @@ _TEMPLATES.filters |= {
     "duration": _duration,
     "instant": _instant,
     "unlike": unlike,
+    "sentence": _sentence,
 }
 _TEMPLATES.globals |= {
     "link": link,
     "config_link": config_link,
-    "plotly_path": PLOTLY_PATH,
     "static": STATIC_PATH,
 }
 _TEMPLATES.globals["parts"] = _TEMPLATES.get_template("parts.html").module
@@ -79,4 +82,5 @@ _TEMPLATES.globals["parts"] = _TEMPLATES.get_template("parts.html").module
 
 def render(request: Request, template: str, **values: object) -> HTMLResponse:
     page = _TEMPLATES.get_template(template)
-    return HTMLResponse(page.render(here=partial(link_here, request), **values))
+    asked = {"typed": request.query_params, "path_params": request.path_params}
+    return HTMLResponse(page.render(here=partial(link_here, request), **asked, **values))

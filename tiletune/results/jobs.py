@@ -2,7 +2,8 @@
 
 import socket
 import time
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, timedelta
 from functools import partial
@@ -37,6 +38,7 @@ class Job:
         seconds: How long it has run, in all.
         progress: While it runs, the fields of `Progress` except `counts`.
         error: Why it failed, if it did.
+        finished: The problems whose searches have ended, which `resume` does not repeat.
     """
 
     job: int
@@ -48,6 +50,7 @@ class Job:
     seconds: float | None
     progress: Mapping[str, Any] | None
     error: str | None
+    finished: Sequence[str] = ()
 
     @classmethod
     def of(cls, stored: StoredJob, db: Location) -> "Job":
@@ -64,7 +67,18 @@ class Job:
             seconds=stored.checkpoint["spent_s"] if stored.checkpoint else None,
             progress=stored.progress if state == "running" else None,
             error=stored.error,
+            finished=_finished(stored),
         )
+
+
+def _finished(stored: StoredJob) -> list[str]:
+    """On a mixed cluster, a problem is finished once it is on every GPU model."""
+    problems = list(stored.request.get("problems", []))
+    if stored.state == "done":
+        return problems
+    searches = (stored.checkpoint or {}).get("finished", [])
+    models = Counter(search.rpartition(" on ")[0] for search in searches)
+    return [each for each in problems if models[each] >= len((stored.gpu or "").split("; "))]
 
 
 def jobs(*, db: Location = None) -> list[Job]:

@@ -1,8 +1,16 @@
+from functools import partial
+
 import pytest
 
-from tests.dashboards.made_up import SHAPE, WITH_TOKEN
-from tiletune import jobs
+from tests.dashboards.made_up import MODEL, SHAPE, WITH_TOKEN
+from tiletune import jobs, shapes
 from tiletune.dashboards.queue import launching
+from tiletune.db.engine.database import writing
+from tiletune.db.engine.transactions import transact
+from tiletune.db.writes.job_control import claim_job, end_job
+from tiletune.kernels import FAMILIES
+from tiletune.search.job.spec.job_spec import JobSpec, Size
+from tiletune.search.tune import enqueue
 
 
 def post(client, **job):
@@ -28,6 +36,79 @@ def test_a_job_may_have_a_range_of_tokens_and_fp8_scales(serving, db):
     request = client.get(queued.headers["location"]).json()["request"]
     assert request["problems"] == [f"{m}x64x128 e4m3, row_scales" for m in (16, 32)]
     assert [size["tokens"] for size in request["order"]["sizes"]] == [[1, 32]] * 2
+
+
+@pytest.mark.parametrize("tokens", [[1, 16], "1..32"])
+def test_a_workload_is_previewed_and_launched_as_shapes_reads_it(serving, db, tmp_path, tokens):
+    (path := tmp_path / "config.json").write_text(MODEL)
+    model = {"tokens": tokens, "tensor_parallel": 2, "dtype": "f16"}
+    expected = [(str(each.problem), each.count) for each in shapes(path, **model).entries]
+    client, asked = serving(db, cpus=1), {"workload": MODEL, "trials": 4, **model}
+    preview = client.post("/api/jobs/preview", json=asked, headers=WITH_TOKEN).json()
+    assert [(each["problem"], each["count"]) for each in preview["sizes"]] == expected
+    assert preview["predicted_trials"] == 4 * len(expected)
+    assert preview["predicted_seconds"] == 4 * len(expected) * FAMILIES["sm90"].compile_s
+    assert not db.exists()
+    request = post(client, **asked).json()["request"]
+    counts = [size["count"] for size in request["order"]["sizes"]]
+    assert list(zip(request["problems"], counts, strict=True)) == expected
+
+
+def test_a_preview_counts_only_valid_configs_and_keeps_to_a_time_limit(serving, db):
+    def predicted(**options):
+        asked = {"shape": SHAPE, "family": "sm90", "strategy": "exhaustive", **options}
+        preview = client.post("/api/jobs/preview", json=asked, headers=WITH_TOKEN).json()
+        return preview["predicted_trials"], preview["predicted_seconds"]
+
+    client = serving(db)
+    assert predicted(set={**FAMILIES["sm90"].defaults, "stages": [3, 4, 9]})[0] == 2
+    assert predicted(time=5) == (None, 5)
+
+
+@pytest.mark.parametrize(
+    ("asked", "field", "words"),
+    [
+        ({}, "shape", "give a size"),
+        ({"shape": "64x64"}, "shape", "is not MxNxK"),
+        ({"shape": SHAPE, "epilogue": "row_scales"}, "epilogue", "for FP8"),
+        ({"shape": SHAPE, "tokens": [1]}, "tokens", "is for a workload"),
+        ({"workload": MODEL}, "tokens", "depend on the tokens"),
+        ({"workload": MODEL, "tokens": [1], "tensor_parallel": 7}, "tensor_parallel", "divide"),
+        ({"workload": __file__}, "workload", "the workload"),
+        ({"workload": "".join(f"{m}x8x8\n" for m in range(1, 1002))}, None, "1 to 1,000 shapes"),
+    ],
+    ids=range(8),
+)
+def test_a_mistake_names_its_field_and_no_flag(serving, db, asked, field, words):
+    refused = post(serving(db), **asked)
+    assert (refused.status_code, refused.json().get("field")) == (400, field)
+    assert words in refused.json()["detail"] and " --" not in refused.json()["detail"]
+
+
+def test_a_stopped_job_is_resumed_wherever_it_began_and_says_what_is_finished(serving, db):
+    enqueue(JobSpec([Size(f"{m}x64x64") for m in range(1, 31)]), db, "user")
+    progress = {"spent_s": 1, "finished": ["2x64x64 bf16 on A GPU (4 SMs)"]}
+    with writing(db) as engine:
+        transact(engine, partial(claim_job, job=1))
+        transact(engine, partial(end_job, job=1, claims=1, state="cancelled", checkpoint=progress))
+    client = serving(db)
+    page = client.get("/jobs/1").text
+    assert "Resume the job" in page and "1 of 30" in page
+    assert "30x64x64" in client.get("/jobs/1?offset=25").text
+    resume = partial(client.post, "/api/jobs/1/resume", headers=WITH_TOKEN)
+    job = resume().json()
+    assert (job["state"], job["finished"]) == ("queued", ["2x64x64 bf16"])
+    assert (job["request"]["origin"], resume().status_code) == ("server", 409)
+
+
+def test_a_job_of_a_kernel_that_the_server_was_not_given_is_not_resumed(serving, db, kernel_file):
+    enqueue(JobSpec([Size("64")], kernel=kernel_file), db, "user")
+    client = serving(db)
+    client.post("/api/jobs/1/cancel", headers=WITH_TOKEN)
+    refused = client.post("/api/jobs/1/resume", headers=WITH_TOKEN)
+    assert refused.status_code == 409 and "without --kernel" in refused.json()["detail"]
+    page = client.get("/jobs/1").text
+    assert "tiletune resume 1" in page and "Resume the job" not in page
 
 
 def test_a_job_that_has_ended_cannot_be_cancelled(serving, filled):

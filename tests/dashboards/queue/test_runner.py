@@ -10,6 +10,7 @@ import pytest
 import tiletune
 from tests.dashboards import fake_driver
 from tiletune.dashboards.queue import runner as running
+from tiletune.dashboards.queue.launching import resume
 from tiletune.dashboards.queue.runner import MAX_STARTS, Runner
 from tiletune.dashboards.service import Service, load_kernels
 from tiletune.db.engine.database import writing
@@ -89,6 +90,15 @@ def test_a_job_that_never_ends_is_given_up_and_the_next_runs(db):
     _, refused, crashed = tiletune.jobs(db=db)
     assert crashed.error.endswith("3 times: its process ended with signal 9")
     assert refused.error.endswith("(there is no such GPU)")
+
+
+def test_a_job_may_be_resumed_more_often_than_it_may_crash(db):
+    job, runner = queue(db, "crash"), new_runner(db)
+    for _ in range(MAX_STARTS + 1):
+        runner.step()
+        tiletune.cancel(job, db=db)
+        resume(Service(db), job)
+    assert (states(db), len(starts(db))) == (["queued"], MAX_STARTS + 1)
 
 
 def test_a_job_that_takes_each_server_with_it_is_given_up_too(db, monkeypatch):

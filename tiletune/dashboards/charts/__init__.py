@@ -1,1 +1,1 @@
-"""Figures for Plotly, as plain JSON. A point's `customdata` is the page that a click opens."""
+"""Charts, laid out on the server. A template draws them, so a browser loads no library."""

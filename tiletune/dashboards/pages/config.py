@@ -11,13 +11,17 @@ from tiletune.dashboards.questions import Question
 from tiletune.dashboards.views.config_history import MAX_EVENTS, config_history
 from tiletune.db.engine.database import Location
 from tiletune.db.engine.location import SHIPPED
+from tiletune.db.queries.timed_scopes import scopes_of_config
 from tiletune.db.records import Scope
-from tiletune.kernels import family_of
+from tiletune.kernels import FAMILIES, family_of
 from tiletune.kernels.family import Family
 from tiletune.model.errors import NotFoundError
+from tiletune.model.kinds import baseline_of
+from tiletune.model.kinds.dense import Dense
 from tiletune.results.failures.why import Explanation, why
 from tiletune.results.naming import config_by_id, holder_of
 from tiletune.results.selection import Where, keywords_of
+from tiletune.results.winners import first_won
 
 router = APIRouter()
 
@@ -25,7 +29,7 @@ Window = Literal["16x16", "64x32"]
 
 
 class ConfigQuery(Question):
-    # The number of a scope. Without one, `why` chooses among the config's outcomes.
+    # The number of a scope. By default one that the config wins, or else `why` chooses.
     problem: ProblemNumber | None = None
     operand: Literal["A", "B"] = "A"
     window: Window = "16x16"
@@ -35,11 +39,15 @@ class ConfigQuery(Question):
 def config(page: Page, config_id: str, asked: Annotated[ConfigQuery, Query()]) -> Response:
     is_shipped = asked.problem < 0 if asked.problem else holder_of(config_id, page.db) == SHIPPED
     with page.reading(is_shipped) as outcomes:
-        found = config_by_id(outcomes, config_id, page.db)
+        try:
+            found = config_by_id(outcomes, config_id, page.db)
+        except NotFoundError:
+            raise NotFoundError(f"there is no config {config_id}") from None
         history = config_history(outcomes, found)
-        scope = outcomes.scope_list.by_id.get(abs(asked.problem or 0))
-        if asked.problem and not scope:
-            raise NotFoundError(f"there is no problem {asked.problem}")
+        if asked.problem:
+            scope: Scope | None = page.scope(outcomes, asked.problem)
+        else:
+            scope = first_won(outcomes, [found], scopes_of_config(outcomes, found.id))
         if scope and not _could_run(family_of(outcomes, found.family, scope), scope):
             raise NotFoundError(
                 f"config {found.id} is of another kernel than problem {asked.problem}"
@@ -65,6 +73,8 @@ def config(page: Page, config_id: str, asked: Annotated[ConfigQuery, Query()]) -
         history=history,
         history_is_cut=len(history) == MAX_EVENTS,
         sources=served.sources(found, scope.arch, scope.operation),
+        can_export=bool(kernel) and family.name in FAMILIES and isinstance(scope.operation, Dense),
+        baseline=baseline_of([scope.operation.kind]),
         view=asked,
         windows=get_args(Window),
         pictures=pictures_of(description, asked.operand, asked.window) if description else [],

@@ -1,16 +1,22 @@
 """Failures by cause, and a search through them."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 from pydantic import Field
 
+from tiletune.dashboards.mistakes import FieldError, blaming
 from tiletune.dashboards.pages.page import Page
 from tiletune.dashboards.questions import MAX_LIMIT, FailureQuestion
 from tiletune.db.engine.database import Location
+from tiletune.db.queries.jobs import count_jobs
+from tiletune.db.queries.outcomes import Outcomes
+from tiletune.db.records import StoredFailure
+from tiletune.kernels import FAMILIES
+from tiletune.model.config import KnobValue
 from tiletune.model.outcome import FAILURE_STATUSES
-from tiletune.results.failures.causes import FailureSearch
-from tiletune.results.failures.listing import require_job
+from tiletune.model.settings import format_setting
 from tiletune.results.failures.summary import FailureGroup, failure_summary
 
 router = APIRouter()
@@ -26,38 +32,64 @@ class Search(FailureQuestion):
 
 
 @router.get("/failures")
-def failures(page: Page, asked: Annotated[Search, Query()]) -> Response:
-    with page.reading() as outcomes:
-        scopes = asked.selection.scopes(outcomes)
-        require_job(outcomes, asked.job, page.db)
-        every = FailureSearch.of(outcomes, scopes, asked.job, asked.search)
-        # The list of causes stays whole while one of them is open.
-        counts, search = every.counts(), every.narrowed(asked.status, asked.cause)
-        total = search.counts().total()
-        same_status = len(every.narrowed(asked.status, None).ran)
-        rows = search.page(asked.limit, asked.offset)
-    is_one_cause = asked.cause and asked.status and search.ran and not asked.search
-    can_compare = bool(is_one_cause) and same_status <= _MOST_COMPARED
-    groups = {
-        status.value: [
-            (cause, count) for (of, cause), count in counts.most_common() if of == status
-        ]
-        for status in reversed(FAILURE_STATUSES)
-    }
+def failures(page: Page) -> Response:
+    asked, found = page.read_form(Search), {}
+    with page.reading() as outcomes, page.noting_mistakes():
+        kernels = sorted({scope.operation.kernel for scope in outcomes.scopes} - {""})
+        if not page.mistakes:
+            found = _search(outcomes, asked, page.db)
+    is_compared = found.get("can_compare") and asked.compare
     return page.render(
         "failures.html",
         asked=asked,
-        groups={status: causes for status, causes in groups.items() if causes},
-        rows=rows,
-        total=total,
-        can_compare=can_compare,
-        summaries=_summaries(asked, page.db) if can_compare and asked.compare else [],
+        **found,
+        summaries=_summaries(asked, page.db) if is_compared else [],
+        families=[*FAMILIES, *kernels],
+        statuses=[status.value for status in reversed(FAILURE_STATUSES)],
         most_causes=_LISTED_CAUSES,
+        format_setting=format_setting,
         # The filters that the form has no field for.
-        narrowed={name: each for name, each in asked.filters.items() if each and name != "shape"},
+        narrowed={
+            name: value
+            for name, value in (asked.filters | {"cause": asked.cause}).items()
+            if value and name != "shape"
+        },
     )
+
+
+def _search(outcomes: Outcomes, asked: Search, db: Location) -> dict[str, Any]:
+    if asked.job and not count_jobs(outcomes.connection, asked.job):
+        raise FieldError("job", f"there is no job {asked.job}")
+    every = asked.of_every_cause(outcomes, db)
+    with blaming("status"):
+        search = every.narrowed(asked.status, asked.cause)
+    # The list of causes stays whole while one of them is open.
+    counts = every.counts()
+    groups = {
+        status.value: [(cause, n) for (of, cause), n in counts.most_common() if of == status]
+        for status in reversed(FAILURE_STATUSES)
+    }
+    is_whole_cause = asked.cause and asked.status and not (asked.search or asked.knobs)
+    rows = search.page(asked.limit, asked.offset)
+    return {
+        "groups": {status: causes for status, causes in groups.items() if causes},
+        "rows": rows,
+        "shared": shared_knobs(rows),
+        "total": (counts if search is every else search.counts()).total(),
+        "can_compare": bool(is_whole_cause and search.ran)
+        and len(every.narrowed(asked.status, None).ran) <= _MOST_COMPARED,
+    }
+
+
+def shared_knobs(rows: Sequence[StoredFailure]) -> dict[str, dict[str, KnobValue]]:
+    """By family, the knobs that have the same value in all of its rows."""
+    shared: dict[str, dict[str, KnobValue]] = {}
+    for config in (row.config for row in rows):
+        so_far = shared.get(config.family, config.knobs)
+        shared[config.family] = {k: v for k, v in so_far.items() if config.knobs.get(k) == v}
+    return shared
 
 
 def _summaries(asked: Search, db: Location) -> list[FailureGroup]:
     groups = failure_summary(job=asked.job, status=asked.status, db=db, **asked.filters)
-    return [group for group in groups if group.cause == asked.cause]
+    return [g for g in groups if g.cause == asked.cause and asked.family in (None, g.family)]

@@ -13,7 +13,6 @@ from tiletune.dashboards.views.importance import knob_effects
 from tiletune.dashboards.views.landscape import MAX_TRIALS, heat_map, of_family, read_trials
 from tiletune.model.errors import NotFoundError, one_of
 from tiletune.model.kinds import baseline_of
-from tiletune.model.outcome import Status
 from tiletune.results.ranking import ranking_with_stale
 from tiletune.results.selection import keywords_of
 
@@ -37,7 +36,8 @@ def problem(page: Page, number: ProblemNumber, asked: Annotated[ProblemQuery, Qu
         if not (scope and scope.problem and scope.gpu):
             raise NotFoundError(f"there is no problem {number}")
         leading = list(islice(ranking_with_stale(outcomes, scope), _LISTED))
-        every = read_trials(outcomes, scope)
+        read = read_trials(outcomes, scope)
+        every = read.current
         # The winner comes first, to be the centre of the heat map.
         configs = [entry.measurement.config for entry in leading] + [t.config for t in every]
         families = list(dict.fromkeys(config.family for config in configs))
@@ -45,16 +45,19 @@ def problem(page: Page, number: ProblemNumber, asked: Annotated[ProblemQuery, Qu
         centre = next((config for config in configs if family in (None, config.family)), None)
         trials, values = of_family(outcomes, scope, every, centre.family if centre else "")
         effects = knob_effects(trials, values)
-        ranked = dict.fromkeys([*(effect.knob for effect in effects), *values])
+        if read.only_fastest:
+            # Shares of the variance would mislead, so the knobs stay in their family's order.
+            effects.sort(key=lambda effect: list(values).index(effect.knob))
+        varied = (e.knob for e in effects if sum(bool(v.timed) for v in e.values) > 1)
+        ranked = dict.fromkeys([*varied, *(effect.knob for effect in effects), *values])
         knobs = [knob for knob in ranked if len(values[knob]) <= _MAX_AXIS_VALUES]
         chart, axes = None, _axes(asked, knobs)
         if centre and len(axes) == 2:
             grid = heat_map(
                 outcomes, scope, trials, {k: values[k] for k in axes}, centre, asked.hold
             )
-            chart = heat_chart(grid, scope.problem, number)
+            chart = heat_chart(grid, scope.problem)
     counts = Counter(trial.status.value for trial in trials)
-    timed = sum(trial.status == Status.OK for trial in every)
     return page.render(
         "problem.html",
         number=number,
@@ -64,7 +67,8 @@ def problem(page: Page, number: ProblemNumber, asked: Annotated[ProblemQuery, Qu
         baseline=baseline_of([scope.operation.kind]),
         results=[entry.result() for entry in leading],
         counts=counts,
-        cut_at=MAX_TRIALS if max(timed, len(every) - timed) >= MAX_TRIALS else None,
+        cut_at=MAX_TRIALS if read.is_cut else None,
+        only_fastest=read.only_fastest,
         families=families,
         centre=centre,
         knobs=knobs,

@@ -1,95 +1,55 @@
-"""Turns a request into a queued job. Nothing in a request is ever run, or opened as a path."""
+"""Adds jobs to the server's queue: new ones, and stopped ones that are resumed."""
 
 from collections.abc import Mapping
+from functools import partial
 from http import HTTPStatus
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AliasChoices, ConfigDict, Field, field_validator
 from sqlalchemy import Connection
 from starlette.exceptions import HTTPException
 
-from tiletune.dashboards.questions import Count, OfKind, Text
+from tiletune.dashboards.queue.job_request import JobRequest, read_request, require_own_values
 from tiletune.dashboards.service import Service
-from tiletune.db.engine.database import reading
-from tiletune.db.queries.job_queue import unfinished_jobs
+from tiletune.db.engine.database import reading, writing
+from tiletune.db.engine.transactions import transact
+from tiletune.db.queries.job_queue import requeue_job, unfinished_jobs
 from tiletune.db.records import StoredJob
-from tiletune.kernels import FAMILIES
-from tiletune.kernels.space import KnobChoices, chosen_values
-from tiletune.kernels.user.family import UserFamily
 from tiletune.model.errors import InputError
-from tiletune.results.jobs import state_of
-from tiletune.search.job.spec.job_spec import JobSpec, Size
-from tiletune.search.job.spec.resolved_job import MAX_PROBLEMS
-from tiletune.search.strategies.strategy import STRATEGIES
+from tiletune.results.jobs import find_job, state_of
 from tiletune.search.tune import enqueue
 
 ORIGIN = "server"
 MAX_UNFINISHED = 100
-MAX_VALUES = 256
-
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Values = Annotated[list[int | str], Field(min_length=1, max_length=MAX_VALUES)]
-
-
-class JobRequest(OfKind):
-    """The options of `tiletune tune`, except those that say where to run."""
-
-    # Without strict mode, true would be accepted as 1.
-    model_config = ConfigDict(strict=True)
-
-    shape: list[Text] = Field(
-        validation_alias=AliasChoices("shape", "shapes"),
-        min_length=1,
-        max_length=MAX_PROBLEMS,
-        description="One MxNxK or a list of them. It may also be called `shapes`.",
-    )
-    arch: Text | None = Field(None, description="The GPU's, if it is left out.")
-    family: Text | None = Field(None, description=f"{' or '.join(FAMILIES)}.")
-    strategy: Text = Field(STRATEGIES[0], description=f"One of {', '.join(STRATEGIES)}.")
-    trials: Count | None = Field(None, description="New configs to try for each size.")
-    time: Seconds | None = Field(None, description="Stop searching after this many seconds.")
-    set: dict[Text, Values] = Field({}, description='Values to search, as in {"stages": [3, 4]}.')
-    seed: int | None = Field(None, description="A new one, if it is left out.")
-    remeasure: bool = Field(False, description="Run configs that already have an outcome.")
-
-    @field_validator("shape", mode="before", json_schema_input_type=str | list[str])
-    @classmethod
-    def _as_list(cls, given: object) -> object:
-        return given if isinstance(given, list) else [given]
-
-    @field_validator("set", mode="before")
-    @classmethod
-    def _as_lists(cls, given: object) -> object:
-        if not isinstance(given, dict):
-            return given
-        return {knob: v if isinstance(v, list) else [v] for knob, v in given.items()}
+STOPPED_STATES = ("interrupted", "cancelled", "failed")
 
 
 def launch(service: Service, asked: JobRequest) -> int:
     with service.launching:
-        with reading(service.db) as connection:
-            if len(waiting_jobs(connection)) >= MAX_UNFINISHED:
-                raise HTTPException(
-                    HTTPStatus.TOO_MANY_REQUESTS,
-                    f"the queue has {MAX_UNFINISHED} jobs, and takes no more: wait, or cancel one",
-                )
-        kernel = None if asked.kernel is None else service.read_kernel(asked.kernel)
-        if kernel:
-            _require_own_values(kernel, asked.set)
-        order = JobSpec(
-            sizes=[Size(shape, asked.variant) for shape in asked.shape],
-            kernel=kernel.path if kernel else None,
-            arch=asked.arch,
-            family=asked.family,
-            strategy=asked.strategy,
-            trials=asked.trials,
-            time_s=asked.time,
-            knobs=asked.set,
-            seed=asked.seed,
-            remeasure=asked.remeasure,
-            **service.workers,
-        )
-        return enqueue(order, service.db, ORIGIN)
+        _require_room(service)
+        return enqueue(read_request(service, asked).spec, service.db, ORIGIN)
+
+
+def resume(service: Service, job: int) -> None:
+    """Queues what is left of a stopped job, wherever it was started."""
+    with service.launching:
+        stored = find_job(job, service.db)
+        if (state := state_of(stored)) not in STOPPED_STATES:
+            raise HTTPException(HTTPStatus.CONFLICT, f"job {job} has not stopped: it is {state}")
+        if reason := why_blocked(service, stored):
+            raise HTTPException(HTTPStatus.CONFLICT, f"job {job} cannot be resumed here: {reason}")
+        _require_room(service)
+        with writing(service.db) as engine:
+            if not transact(engine, partial(requeue_job, seen=stored, origin=ORIGIN)):
+                raise HTTPException(HTTPStatus.CONFLICT, f"another process just changed job {job}")
+
+
+def _require_room(service: Service) -> None:
+    with reading(service.db) as connection:
+        if len(waiting_jobs(connection)) >= MAX_UNFINISHED:
+            raise HTTPException(
+                HTTPStatus.TOO_MANY_REQUESTS,
+                f"the queue has {MAX_UNFINISHED} jobs, and takes no more: wait, or cancel one",
+            )
 
 
 def waiting_jobs(connection: Connection) -> list[StoredJob]:
@@ -102,26 +62,15 @@ def why_blocked(service: Service, job: StoredJob) -> str | None:
     order: Mapping[str, Any] | None = job.request.get("order")
     if not order:
         return "its options were not stored"
-    if order["ray"] and not service.ray:
+    if order.get("ray") and not service.ray:
         return "it is for a Ray cluster, and this server was started without --ray"
-    if order["kernel"] is None:
+    if order.get("kernel") is None:
         return None
     kernel = next((k for k in service.kernels.values() if k.path == order["kernel"]), None)
     if kernel is None:
         return f"this server was started without --kernel {order['kernel']}"
     try:
-        _require_own_values(kernel, order["knobs"] or {})
+        require_own_values(kernel, order["knobs"] or {})
     except InputError as error:
         return str(error)
     return None
-
-
-def _require_own_values(kernel: UserFamily, choices: KnobChoices) -> None:
-    """Refuses values that the kernel file does not list, because they are compiled as C++."""
-    own = {knob.name: knob.values for knob in kernel.knobs}
-    for name, values in chosen_values(kernel.name, kernel.knobs, choices).items():
-        if foreign := [value for value in values if value not in own[name]]:
-            raise InputError(
-                f"{kernel.name} does not list {name}={foreign[0]!r:.60}: a server searches only "
-                "the values that the kernel file gives"
-            )

@@ -42,6 +42,8 @@ class Runner:
         self._stopping = Event()
         self._starts: Counter[int] = Counter()
         self._last_exits: dict[int, str] = {}
+        # How often each job had been claimed when it was last started.
+        self._claims: dict[int, int] = {}
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -74,6 +76,7 @@ class Runner:
         """Runs or fails the next job. Returns False if there is none that can run now."""
         with reading(self._service.db) as connection:
             waiting = waiting_jobs(connection)
+        self._forget_starts(waiting)
         # A running job belongs to another server, or to a killed one and is still stopping.
         if any(state_of(job) == "running" for job in waiting):
             return False
@@ -88,7 +91,18 @@ class Runner:
             log.info("Job %d starts.", job.id)
             self._last_exits[job.id] = self._run(job)
             self._starts[job.id] += 1
+            self._claims[job.id] = job.claims
         return True
+
+    def _forget_starts(self, waiting: Sequence[StoredJob]) -> None:
+        """A job that a user stopped and resumed has not failed to start, so its count is reset."""
+        retried = {
+            job.id
+            for job in waiting
+            if job.state != "queued" or job.claims == self._claims.get(job.id)
+        }
+        for job in self._starts.keys() - retried:
+            del self._starts[job]
 
     def _give_up(self, job: StoredJob, starts: int, last_exit: str) -> None:
         error = f"the server gave up after starting it {starts} times: {last_exit}"

@@ -1,14 +1,27 @@
-import { hasToken, onSubmit, post, signIn } from "./session.js";
+import { showPreview } from "./preview.js";
+import { hasToken, onSubmit, post, showMistake, signIn } from "./session.js";
+
+const PREVIEW_DELAY_MS = 300;
+// The form's field for each of the API's that has another name.
+const FIELDS = { workload: "shape", kernel: "tuned", family: "tuned" };
 
 const split = (text, separator) => text.split(separator).map((each) => each.trim()).filter(Boolean);
+// Typed sizes start with a digit. So does a table without a header, but that has commas or tabs.
+const isWorkload = (text) => /^\s*([^\d\s]|\d[^\n]*[,\t])/.test(text);
 
-function jobOf(form, fields) {
-  const job = { shape: split(fields.get("shape"), /[\n;]/), remeasure: fields.has("remeasure"), set: {} };
-  for (const { name, type, value } of form.querySelectorAll("[data-option]:enabled")) {
-    if (value) job[name] = type === "number" ? Number(value) : value;
+function jobOf(form) {
+  const { shape, tokens, tuned } = form.elements;
+  const job = isWorkload(shape.value) ? { workload: shape.value } : { shape: split(shape.value, /[\n;]/) };
+  for (const { name, type, value, checked } of form.querySelectorAll("[data-option]:enabled")) {
+    if (type === "checkbox") job[name] = checked;
+    else if (value) job[name] = type === "number" ? Number(value) : value;
   }
-  const [, field, name] = fields.get("tuned").match(/^(\w+):(.*)/) ?? [];
+  if (job.workload && tokens.value.trim()) {
+    job.tokens = /^[\s,]*([1-9]\d*([\s,]+|$))+$/.test(tokens.value) ? split(tokens.value, /[\s,]/).map(Number) : tokens.value;
+  }
+  const [, field, name] = tuned.value.match(/^(\w+):(.*)/) ?? [];
   if (field) job[field] = name;
+  job.set = {};
   for (const input of form.querySelectorAll("[data-knob]:enabled")) {
     const values = input.multiple ? [...input.selectedOptions].map((each) => each.value) : split(input.value, ",");
     if (values.length) job.set[input.dataset.knob] = values;
@@ -16,29 +29,97 @@ function jobOf(form, fields) {
   return job;
 }
 
+async function send(form, path) {
+  try {
+    return await (await post(path, jobOf(form))).json();
+  } catch (error) {
+    throw Object.assign(error, { field: error.status === 413 ? "shape" : (FIELDS[error.field] ?? error.field) });
+  }
+}
+
+function showWhatApplies(form) {
+  const { tuned, kind, shape, token } = form.elements;
+  const chosen = tuned.selectedOptions[0].dataset;
+  if (chosen.kind) kind.value = chosen.kind;
+  for (const part of form.querySelectorAll("[data-for]")) {
+    const applies = part.dataset.for === "built-in" ? !chosen.axes : part.dataset.for === tuned.value;
+    part.hidden = part.disabled = !applies;
+  }
+  for (const label of form.querySelectorAll("[data-kinds]")) {
+    label.hidden = label.control.disabled = !label.dataset.kinds.split(" ").includes(kind.value);
+  }
+  const axes = chosen.axes ?? kind.selectedOptions[0].dataset.axes;
+  form.querySelector("#axes").textContent = axes;
+  shape.placeholder = axes.replace(/[A-Z]+/g, "4096");
+  const model = form.querySelector("#model");
+  model.hidden = model.disabled = !isWorkload(shape.value);
+  token.closest("label").hidden = hasToken();
+  token.required = !hasToken();
+}
+
+// The form is kept in its entry of the history, because a browser's own Back loses disabled fields.
+const keptFields = (form) => form.querySelectorAll("[name]:not([type=password], [type=file])");
+
+function keep(form) {
+  const valueOf = (input) => {
+    if (input.multiple) return [...input.selectedOptions].map((each) => each.value);
+    return input.type === "checkbox" ? input.checked : input.value;
+  };
+  history.replaceState(Object.fromEntries([...keptFields(form)].map((input) => [input.name, valueOf(input)])), "");
+}
+
+function restore(form) {
+  for (const input of keptFields(form)) {
+    const value = history.state?.[input.name];
+    if (value === undefined) continue;
+    if (input.options) for (const option of input.options) option.selected = [value].flat().includes(option.value);
+    else input[input.type === "checkbox" ? "checked" : "value"] = value;
+  }
+}
+
+async function readFile(form) {
+  const { file, shape } = form.elements;
+  const most = Number(form.dataset.mostBytes);
+  if (!file.files.length) return;
+  if (file.files[0].size > most) {
+    const message = `A workload may have at most ${most / 1024} KiB. Give what tiletune shapes --json makes of this file instead.`;
+    showMistake(form, { field: "file", message });
+    return;
+  }
+  shape.value = await file.files[0].text();
+  shape.dispatchEvent(new Event("input"));
+}
+
 export function setUpLaunch() {
   const form = document.querySelector("#launch");
   if (!form) return;
-  const tokenField = form.querySelector(".token");
-  const showWhatApplies = () => {
-    const tuned = form.elements.tuned.value;
-    for (const part of form.querySelectorAll("[data-for]")) {
-      const applies = part.dataset.for === "built-in" ? !tuned.startsWith("kernel:") : part.dataset.for === tuned;
-      part.hidden = part.disabled = !applies;
-    }
-    tokenField.hidden = hasToken();
-    form.elements.token.required = !hasToken();
+  let timer;
+  const previewSoon = () => {
+    showWhatApplies(form);
+    showPreview(null);
+    clearTimeout(timer);
+    if (!hasToken() || !form.elements.shape.value.trim()) return;
+    const own = (timer = setTimeout(async () => {
+      const [preview, error] = await send(form, "/api/jobs/preview").then((found) => [found], (refused) => [null, refused]);
+      // The form may have changed while the server answered.
+      if (own !== timer) return;
+      showMistake(form, error);
+      showPreview(preview);
+    }, PREVIEW_DELAY_MS));
   };
-  form.elements.tuned.addEventListener("change", showWhatApplies);
-  addEventListener("pageshow", showWhatApplies);
-  showWhatApplies();
+  restore(form);
+  previewSoon();
+  document.addEventListener("session", previewSoon);
+  const onEdit = () => {
+    keep(form);
+    previewSoon();
+  };
+  for (const field of keptFields(form)) field.addEventListener(field.options ? "change" : "input", onEdit);
+  form.elements.file.addEventListener("change", () => readFile(form));
+  form.elements.token.addEventListener("change", ({ target }) => signIn(target.value).catch((error) => showMistake(form, error)));
   onSubmit(form, async (fields) => {
-    try {
-      if (!hasToken()) await signIn(fields.get("token"));
-      const response = await post("/api/jobs", jobOf(form, fields));
-      location.href = `/jobs/${(await response.json()).job}`;
-    } finally {
-      showWhatApplies();
-    }
+    if (!hasToken()) await signIn(fields.get("token"));
+    clearTimeout(timer);
+    location.href = `/jobs/${(await send(form, "/api/jobs")).job}`;
   });
 }

@@ -1,5 +1,5 @@
 // Keeps the part of a page that is marked data-live up to date, by fetching the page again.
-import { drawCharts } from "./charts.js";
+import { checkToken, reach } from "./session.js";
 
 const PERIOD_MS = 1500;
 const TIME_FORMAT = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
@@ -11,38 +11,60 @@ export function showLocalTimes(root) {
   }
 }
 
-let lastSeen;
+// Parts with one key are matched in order.
+const keyOf = (node) => `${node.nodeName}#${node.id}`;
 
-async function refresh(region) {
-  const response = await fetch(location.href);
-  if (response.status === 401) location.reload();
-  if (!response.ok) throw new Error(`the server answers ${response.status}`);
-  const fresh = new DOMParser().parseFromString(await response.text(), "text/html").getElementById(region.id);
-  if (fresh.outerHTML === lastSeen) return;
-  lastSeen = fresh.outerHTML;
-  showLocalTimes(fresh);
-  // A chart that is drawn stays, with its zoom, and takes the new figure.
-  for (const chart of fresh.querySelectorAll(".chart")) {
-    const drawn = document.getElementById(chart.id);
-    if (!drawn) continue;
-    drawn.dataset.figure = chart.dataset.figure;
-    chart.replaceWith(drawn);
+// Changes only what differs, so that the focus, a selection and the scroll positions stay.
+function update(node, fresh) {
+  if (node.isEqualNode(fresh)) return;
+  if (!(node instanceof Element)) {
+    node.data = fresh.data;
+    return;
   }
-  region.replaceWith(fresh);
-  await drawCharts();
+  for (const name of node.getAttributeNames()) if (!fresh.hasAttribute(name)) node.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) node.setAttribute(name, value);
+  const old = [...node.childNodes];
+  const children = [...fresh.childNodes].map((child) => {
+    const at = old.findIndex((each) => keyOf(each) === keyOf(child));
+    if (at < 0) return child;
+    const [kept] = old.splice(at, 1);
+    update(kept, child);
+    return kept;
+  });
+  for (const gone of old) gone.remove();
+  // Moving a part would take its focus, so the others are placed around the one that has it.
+  const at = children.findIndex((child) => child.contains(document.activeElement));
+  if (children.every((child, place) => child === node.childNodes[place])) return;
+  if (at < 0) node.replaceChildren(...children);
+  else {
+    children[at].before(...children.slice(0, at));
+    children[at].after(...children.slice(at + 1));
+  }
+}
+
+export async function refresh() {
+  const region = document.querySelector("[data-live]");
+  if (!region) return;
+  const response = await reach(location.href);
+  if (response.status === 401) location.reload();
+  if (!response.ok) throw new Error(`The server answers ${response.status}.`);
+  const fresh = new DOMParser().parseFromString(await response.text(), "text/html").getElementById(region.id);
+  showLocalTimes(fresh);
+  update(region, fresh);
 }
 
 export async function follow() {
   const notice = document.querySelector("#stale");
   while (document.querySelector("[data-live]")) {
     await new Promise((wake) => setTimeout(wake, PERIOD_MS));
-    // Replacing the page would take away what its reader is selecting.
-    if (document.hidden || !getSelection().isCollapsed) continue;
+    if (document.hidden) continue;
     try {
-      await refresh(document.querySelector("[data-live]"));
+      await refresh();
+      // The server may be back with another token.
+      if (!notice.hidden) checkToken();
       notice.hidden = true;
     } catch (error) {
-      notice.textContent = `Not up to date: ${error instanceof TypeError ? "no answer from the server" : error.message}`;
+      notice.textContent = `This page is not up to date. ${error.message}`;
       notice.hidden = false;
     }
   }

@@ -1,35 +1,36 @@
-import { drawCharts } from "./charts.js";
+import { setUpFilters, setUpPicks } from "./filters.js";
 import { setUpLaunch } from "./launch.js";
-import { follow, showLocalTimes } from "./live.js";
-import { post, setUpSession, signInFirst } from "./session.js";
+import { follow, refresh, showLocalTimes } from "./live.js";
+import { post, setUpSession, showRefusal, signInFirst } from "./session.js";
 
-document.querySelector("#find").addEventListener("submit", (event) => {
-  event.preventDefault();
-  location.href = `/configs/${encodeURIComponent(new FormData(event.target).get("id").trim())}`;
-});
-
-for (const select of document.querySelectorAll("form[data-instant] select")) {
-  select.addEventListener("change", () => {
-    // Another family has other knobs.
-    if ("resets" in select.dataset) location.search = new URLSearchParams({ [select.name]: select.value });
-    else select.form.submit();
+for (const form of document.querySelectorAll("[data-find]")) {
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    location.href = `/configs/${encodeURIComponent(new FormData(form).get("id").trim())}`;
   });
 }
 
-// On the document, because the button is replaced as the page follows its job.
-document.addEventListener("click", async ({ target }) => {
-  const job = target.dataset.cancel;
-  if (!job || !confirm(`Cancel job ${job}? What it has found is kept.`)) return;
+let isPosting = false;
+
+// On the document, because these buttons come and go as the page follows its job.
+document.addEventListener("click", async ({ target: { dataset } }) => {
+  if (!dataset.post || isPosting || (dataset.confirm && !confirm(dataset.confirm))) return;
+  isPosting = true;
   try {
-    await post(`/api/jobs/${job}/cancel`);
+    await post(dataset.post);
+    showRefusal("");
+    await refresh();
   } catch (error) {
     if (error.status === 401) signInFirst();
-    else alert(error.message);
+    else showRefusal(error.message);
+  } finally {
+    isPosting = false;
   }
 });
 
 setUpSession();
+setUpFilters();
+setUpPicks();
 setUpLaunch();
 showLocalTimes(document);
-drawCharts();
 follow();

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, product
 
-from tiletune.db.queries.jobs import requests_of
+from tiletune.db.queries.jobs import compact_copies, requests_of
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope, Stored
 from tiletune.kernels import family_of
@@ -49,12 +49,33 @@ class HeatMap:
     cells: list[HeatCell]
 
 
-def read_trials(outcomes: Outcomes, scope: Scope) -> list[Stored]:
+@dataclass(frozen=True)
+class Trials:
+    current: list[Stored]
+    # Whether there are more than were read.
+    is_cut: bool
+    # Whether most timings are here for being fast. What makes a config slow is then unseen.
+    only_fastest: bool
+
+
+def read_trials(outcomes: Outcomes, scope: Scope) -> Trials:
     """The current trials: timed ones, fastest first, and then failed ones."""
-    timed = islice(outcomes.measurements([scope]), MAX_TRIALS)
-    trials: list[Stored] = [*without_voided(outcomes, timed)]
-    trials += islice(outcomes.failures([scope, scope.for_any_problem]), MAX_TRIALS)
-    return current_by_job(outcomes, trials)
+    timed = list(islice(outcomes.measurements([scope]), MAX_TRIALS))
+    failed = list(islice(outcomes.failures([scope, scope.for_any_problem]), MAX_TRIALS))
+    trials: list[Stored] = [*without_voided(outcomes, timed), *failed]
+    current = current_by_job(outcomes, trials)
+    is_cut = len(timed) == MAX_TRIALS
+    return Trials(
+        current,
+        is_cut=is_cut or len(failed) == MAX_TRIALS,
+        only_fastest=is_cut or _is_from_compact_copies(outcomes, current),
+    )
+
+
+def _is_from_compact_copies(outcomes: Outcomes, trials: Sequence[Stored]) -> bool:
+    jobs = [trial.job for trial in trials if trial.time_us]
+    copies = compact_copies(outcomes.connection, set(jobs))
+    return 2 * sum(job in copies for job in jobs) > len(jobs)
 
 
 def in_order(values: Iterable[KnobValue]) -> list[KnobValue]:

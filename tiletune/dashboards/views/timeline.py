@@ -9,8 +9,7 @@ from tiletune.model.outcome import Status
 
 # For each stage, the statuses of the configs that did not reach it.
 _STAGES = {
-    "proposed": (),
-    "passed the rules": (Status.REJECTED,),
+    "tried": (),
     "compiled": (Status.COMPILE_ERROR,),
     "ran to the end": (Status.COMPILED, Status.LAUNCH_ERROR, Status.FAULT, Status.TIMEOUT),
     "ok": (Status.WRONG_RESULT,),
@@ -25,7 +24,8 @@ class FunnelStage(NamedTuple):
 
 
 def funnel(counts: Mapping[str, int]) -> list[FunnelStage]:
-    stages, reached = [], sum(counts.values())
+    """Of the configs that the job tried. The rules reject theirs before any is proposed."""
+    stages, reached = [], sum(counts.values()) - counts.get(Status.REJECTED, 0)
     for name, statuses in _STAGES.items():
         lost = {status.value: counts[status] for status in statuses if counts.get(status)}
         reached -= sum(lost.values())

@@ -1,47 +1,107 @@
-"""One page of the winners of many sizes, in any order."""
+"""The table of winners, as its page shows it and as its CSV file holds it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
+from tiletune.dashboards.questions import OnGpu, Paged
 from tiletune.db.engine.database import Location
-from tiletune.db.queries.outcomes import Outcomes
+from tiletune.db.engine.location import SHIPPED
+from tiletune.db.queries.outcomes import Outcomes, reading_outcomes
 from tiletune.db.queries.timed_scopes import timed_scopes
 from tiletune.db.records import Scope
+from tiletune.model.errors import NotFoundError
+from tiletune.results.best import leaderboard
+from tiletune.results.prediction.predicted import Prediction
 from tiletune.results.ranking import Result
+from tiletune.results.selection import Where
 from tiletune.results.winners import top_results
 
 Column = Literal["shape", "gpu", "time_us", "tflops", "cublas_us", "vs_cublas", "vs_roofline"]
 
 
+class WinnerQuery(Paged, OnGpu):
+    sort: Column = "shape"
+    order: Literal["ascending", "descending"] = "ascending"
+    # Only the shipped results, or only the server's own. By default, what `best` answers.
+    shipped: bool | None = None
+
+
+class Winner(NamedTuple):
+    # Of its problem. It is negative for a shipped one.
+    number: int
+    scope: Scope
+    result: Result
+
+
 class Winners(NamedTuple):
-    winners: dict[Scope, Result]
+    rows: Sequence[Winner] = ()
     # The sizes on all pages.
-    total: int
+    total: int = 0
+    predicted: Sequence[Prediction] = ()
 
 
-def page_of_winners(
-    outcomes: Outcomes,
-    scopes: Collection[Scope],
-    column: Column,
-    descending: bool,
-    page: slice,
-    db: Location,
+def find_winners(db: Location, asked: WinnerQuery, page: slice) -> Winners:
+    if asked.shipped:
+        db = SHIPPED
+    with reading_outcomes(db) as outcomes:
+        timed = set(timed_scopes(outcomes))
+        scopes = [scope for scope in asked.selection.scopes(outcomes) if scope in timed]
+        if asked.shipped is False or (scopes and not asked.shape):
+            return _page_of_winners(outcomes, scopes, asked, page, db)
+        rows = _winners_of(outcomes, scopes, db)
+    # A size's own rows may be of other types than the one that `best` answers for.
+    try:
+        answers = leaderboard(db=db, **asked.filters)
+    except NotFoundError:
+        if not timed and db != SHIPPED:
+            # A new database names no GPU model, and the command points to the shipped results.
+            return find_winners(SHIPPED, asked, page)
+        answers = []
+    if db != SHIPPED:
+        rows += _shipped_rows([a for a in answers if isinstance(a, Result) and a.shipped])
+    predicted = [each for each in answers if isinstance(each, Prediction)]
+    return Winners(_in_order(rows, asked)[page], len(rows), predicted)
+
+
+def _page_of_winners(
+    outcomes: Outcomes, scopes: list[Scope], asked: WinnerQuery, page: slice, db: Location
 ) -> Winners:
-    """A size that has nothing in the column comes last, in either direction."""
-    timed = set(timed_scopes(outcomes))
-    listed = [scope for scope in scopes if scope in timed]
-    if column in ("shape", "gpu"):
+    if asked.sort in ("shape", "gpu"):
         # This order needs no winner, so only the page's sizes are ranked.
-        listed.sort(key=lambda scope: _place_in_list(scope, column), reverse=descending)
-        found = top_results(outcomes, listed[page], 1, db)
-        return Winners({scope: first for scope, (first,) in found.items()}, len(listed))
-    rows = [(scope, first) for scope, (first,) in top_results(outcomes, listed, 1, db).items()]
-    rows.sort(key=lambda row: getattr(row[1], column) or 0, reverse=descending)
-    rows.sort(key=lambda row: not getattr(row[1], column))
-    return Winners(dict(rows[page]), len(rows))
+        scopes.sort(key=lambda s: _place(s, asked.sort), reverse=asked.order == "descending")
+        return Winners(_winners_of(outcomes, scopes[page], db), len(scopes))
+    rows = _winners_of(outcomes, scopes, db)
+    return Winners(_in_order(rows, asked)[page], len(rows))
 
 
-def _place_in_list(scope: Scope, column: Column) -> Any:
+def _winners_of(outcomes: Outcomes, scopes: Collection[Scope], db: Location) -> list[Winner]:
+    ids = outcomes.scope_list.ids
+    return [
+        Winner(-ids[scope] if result.shipped else ids[scope], scope, result)
+        for scope, (result,) in top_results(outcomes, scopes, 1, db).items()
+    ]
+
+
+def _shipped_rows(results: Sequence[Result]) -> list[Winner]:
+    if not results:
+        return []
+    with reading_outcomes(SHIPPED) as shipped:
+        known = shipped.scope_list.ids
+    scopes = {(Where.of(scope).problem, Where.of(scope).gpu): scope for scope in known}
+    placed = ((scopes[result.problem, result.gpu], result) for result in results)
+    return [Winner(-known[scope], scope, result) for scope, result in placed]
+
+
+def _in_order(rows: list[Winner], asked: WinnerQuery) -> list[Winner]:
+    """A size that has nothing in the column comes last, in either direction."""
+    column, descending = asked.sort, asked.order == "descending"
+    if column in ("shape", "gpu"):
+        return sorted(rows, key=lambda row: _place(row.scope, column), reverse=descending)
+    rows = sorted(rows, key=lambda row: getattr(row.result, column) or 0, reverse=descending)
+    return sorted(rows, key=lambda row: not getattr(row.result, column))
+
+
+def _place(scope: Scope, column: Column) -> Any:
     problem, gpu = scope.problem, scope.gpu
     assert problem and gpu
     by_size = problem.extents, problem.batch, str(problem.operation)

@@ -14,6 +14,19 @@ def unfinished_jobs(connection: Connection, origin: str) -> list[StoredJob]:
     return [StoredJob(**row._asdict(), counts={}) for row in ours]
 
 
+def requeue_job(connection: Connection, seen: StoredJob, origin: str) -> bool:
+    """False if the job has moved on from what the caller saw."""
+    same = update(jobs).filter_by(id=seen.id, claims=seen.claims, state=seen.state)
+    queued = same.values(
+        state="queued",
+        request={**seen.request, "origin": origin},
+        cancel_requested=False,
+        ended_at=None,
+        error=None,
+    )
+    return connection.execute(queued).rowcount == 1
+
+
 def give_up_job(connection: Connection, seen: StoredJob, error: str) -> None:
     """Unless the job has moved on from what the caller saw."""
     same = update(jobs).filter_by(id=seen.id, claims=seen.claims, state=seen.state)

@@ -40,6 +40,25 @@ def count_jobs(
     return int(connection.execute(query).scalar_one())
 
 
+def count_timed_scopes(connection: Connection, jobs: Collection[int]) -> dict[int, int]:
+    """In how many scopes each job timed something. A job that timed nothing is left out."""
+    job, scope = tables.measurements.c["job_id", "scope_id"]
+    query = select(job, func.count(scope.distinct())).where(tables.among(job, jobs))
+    return dict(connection.execute(query.group_by(job)).all())
+
+
+def count_by_scope(connection: Connection, table: Table, job: int) -> Counter[int]:
+    """A job's rows of a table of outcomes, by the id of their scope."""
+    query = select(table.c.scope_id, func.count()).filter_by(job_id=job).group_by(table.c.scope_id)
+    return Counter(dict(connection.execute(query).all()))
+
+
+def compact_copies(connection: Connection, jobs: Collection[int]) -> set[int]:
+    """Those that came from an export of each size's fastest, which drops a job's host."""
+    query = select(tables.jobs.c.id).where(tables.among(tables.jobs.c.id, jobs))
+    return set(connection.scalars(query.where(tables.jobs.c.host.is_(None))))
+
+
 def requests_of(connection: Connection, jobs: Collection[int]) -> list[dict[str, Any]]:
     return list(connection.scalars(select(tables.jobs.c.request).where(tables.jobs.c.id.in_(jobs))))
 

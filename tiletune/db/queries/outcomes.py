@@ -207,6 +207,10 @@ class Outcomes:
         )
         return [decoding.config_of(*row) for row in self.connection.execute(query)]
 
+    def configs_by_id(self, ids: Collection[str]) -> list[Config]:
+        query = select(configs).where(tables.among(configs.c.id, ids))
+        return [decoding.config_of(*row) for row in self.connection.execute(query).all()]
+
     def rows(self, query: Select[Any]) -> Iterator[tuple[Row[Any], Scope]]:
         """An ordered query's rows, with their scopes. Growing pages leave no cursor open."""
         scopes, skip, size = self.scope_list.by_id, 0, _FIRST_PAGE_ROWS

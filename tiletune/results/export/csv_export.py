@@ -33,7 +33,7 @@ def write_csv(stream: TextIO, outcomes: Outcomes, choice: ResultFilter) -> dict[
     csv.writer(stream).writerow(COLUMNS)
     counts: Counter[str] = Counter()
     for row in _rows(outcomes, choice):
-        writer.writerow({name: _as_text(value) for name, value in row.items()})
+        writer.writerow({name: as_text(value) for name, value in row.items()})
         counts[str(row["status"])] += 1
     return dict(counts)
 
@@ -90,7 +90,7 @@ def _times(place: RankedTiming) -> _Row:
     }
 
 
-def _as_text(value: object) -> object:
+def as_text(value: object) -> object:
     """Prefixes a formula with an apostrophe, which makes a spreadsheet treat it as text."""
     if isinstance(value, str) and (
         value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r", "\n"))

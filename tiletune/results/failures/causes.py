@@ -10,6 +10,7 @@ from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.queries.screenings import Screening
 from tiletune.db.records import BriefFailure, Scope, StoredFailure
 from tiletune.model.outcome import Failure, Status
+from tiletune.results.failures.knob_filter import KnobFilter
 from tiletune.results.failures.listing import chosen_statuses
 from tiletune.results.failures.rejections import rejected_in
 from tiletune.results.versions import current_failures
@@ -47,8 +48,21 @@ class FailureSearch:
         return every._where(has_words, id_start[0] if id_start else None) if words else every
 
     def narrowed(self, status: str | None, cause: str | None) -> "FailureSearch":
+        if status is None and cause is None:
+            return self
         statuses = chosen_statuses(status)
         return self._where(lambda each: each.status in statuses and cause in (None, each.cause))
+
+    def with_knobs(self, knobs: KnobFilter) -> "FailureSearch":
+        if not knobs:
+            return self
+        configs = self.outcomes.configs_by_id({each.config_id for each in self.ran})
+        taken = {config.id for config in configs if knobs.takes(config)}
+        return FailureSearch(
+            self.outcomes,
+            [each for each in self.ran if each.config_id in taken],
+            [each.having(each.rejections[knobs.mask(each.rejections)]) for each in self.rejected],
+        )
 
     def counts(self) -> Counter[tuple[Status, str]]:
         """By status and cause."""

@@ -1,0 +1,99 @@
+"""Best configs and its files. The shipped times are real, and the store's own are MADE UP."""
+
+import csv
+import html
+import io
+import re
+from dataclasses import replace
+
+import pytest
+
+import tiletune
+from tests.dashboards.made_up import MARKUP, USERS_CONFIGS, WINNER
+from tests.support.stand_in import STAND_IN
+from tests.support.store import FAULT, SM90, made_up_job
+from tiletune.db.engine.location import SHIPPED
+from tiletune.model.gpu import GpuModel
+from tiletune.model.outcome import Status
+from tiletune.runtime.bundle import read_bundle
+
+H100 = replace(STAND_IN, model=GpuModel("NVIDIA H100 80GB HBM3", 132, 1980, 3352))
+SHIPPED_SHAPE = "768x768x3072"
+
+
+def on_screen(page):
+    return re.findall(r'data-pick="(\w+)"', page.raise_for_status().text)
+
+
+def links(page):
+    return [html.unescape(each) for each in re.findall(r'href="(/downloads/[^"]*)"', page.text)]
+
+
+@pytest.mark.parametrize(
+    "question", [{"shape": SHIPPED_SHAPE}, {"dtype": "e4m3"}, {"shape": "64x64x64"}, {}]
+)
+def test_the_page_the_api_and_the_library_give_one_answer(serving, db, question):
+    with made_up_job(db, "64x64x64", H100) as job:
+        job.measured(WINNER, 5)
+    with made_up_job(db, "4096x4096x4096", H100, dtype="e4m3") as job:
+        job.failed(WINNER, FAULT)
+    client = serving(db)
+    expected = [each.config_id for each in tiletune.leaderboard(db=db, **question)]
+    assert on_screen(client.get("/best", params=question)) == expected != []
+    answers = client.get("/api/best", params={**question, "top": 1}).json()
+    assert [each["config_id"] for each in answers] == expected
+
+
+def test_a_shipped_winner_stands_beside_other_types_and_yields_if_it_has_failed(serving, db):
+    with made_up_job(db, SHIPPED_SHAPE, H100, dtype="f16") as job:
+        job.measured(WINNER, 5)
+    client, shipped = serving(db), tiletune.best(SHIPPED_SHAPE, db=db)
+    assert on_screen(client.get(f"/best?shape={SHIPPED_SHAPE}")) == [shipped.config_id, WINNER.id]
+    (download, _) = links(client.get(f"/configs/{shipped.config_id}"))
+    with made_up_job(db, SHIPPED_SHAPE, H100) as job:
+        job.failed(SM90.config(**shipped.config), replace(FAULT, status=Status.WRONG_RESULT))
+    assert shipped.config_id not in on_screen(client.get(f"/best?shape={SHIPPED_SHAPE}"))
+    assert "gave a wrong result" in client.get(download).text
+
+
+@pytest.mark.parametrize("query", ["sort=vs_cublas&order=descending", "shipped=true&sort=time_us"])
+def test_the_csv_is_the_table_on_screen(serving, filled, query):
+    client = serving(filled)
+    page = client.get(f"/best?{query}")
+    rows = list(csv.DictReader(io.StringIO(client.get(links(page)[0]).text)))
+    assert [row["config_id"] for row in rows] == on_screen(page)
+    for row in rows:
+        assert f">{float(row['time_us']):,.2f}<" in page.text
+        assert not row["vs_cublas"] or f">{float(row['vs_cublas']):.3f}" in page.text
+
+
+def test_a_formula_in_the_table_stays_text(serving, db):
+    with made_up_job(db, gpu=replace(STAND_IN, model=replace(STAND_IN.model, name="=1+1"))) as job:
+        job.measured(WINNER, 5)
+    (row,) = csv.DictReader(io.StringIO(serving(db).get("/downloads/best.csv").text))
+    assert row["gpu"] == "'=1+1"
+
+
+def test_downloads_are_what_the_commands_write(serving, db, tmp_path):
+    client, winner = serving(db), tiletune.best(SHIPPED_SHAPE, db=SHIPPED)
+    _, *tables, bundle = links(client.get(f"/best?shape={SHIPPED_SHAPE}"))
+    sources = links(client.get(f"/configs/{winner.config_id}"))
+    question = {"shape": SHIPPED_SHAPE, "gpu": "H100", "db": SHIPPED}
+    options = [{"format": "table"}, {}, *[{"config_id": winner.config_id}] * 2]
+    for link, chosen in zip(tables + sources, options, strict=True):
+        file = client.get(link).raise_for_status()
+        path = tmp_path / re.search('filename="(.*)"', file.headers["content-disposition"])[1]
+        tiletune.export_kernel(path, **question, **chosen)
+        assert file.text == path.read_text()
+    (path := tmp_path / "bundle").write_bytes(client.get(bundle).content)
+    assert read_bundle(path).gpu == winner.gpu
+    outcomes = client.get("/api/results.csv", params={"shipped": True, "shape": SHIPPED_SHAPE})
+    assert winner.config_id in outcomes.text
+
+
+def test_a_users_kernel_has_no_download(serving, filled):
+    client, config = serving(filled), USERS_CONFIGS[1]
+    assert links(client.get(f"/configs/{config.id}")) == []
+    refused = client.get("/downloads/kernel", params={"config": config.id, "problem": 5})
+    assert refused.status_code == 400
+    assert "your macros" in refused.text and MARKUP not in refused.text
