@@ -45,6 +45,7 @@ def choose_pages(db: Location) -> dict[str, list[str]]:
         "failures": "/failures",
         "failures of one cause": "/failures?status=rejected&cause=made-up-rule-3",
         "failures, searched": "/failures?search=reason+17",
+        "failures, by knobs": "/failures?knobs=stages=3,4;tile_n=128",
         "failures, far down": "/failures?offset=100000",
         "API: jobs": "/api/jobs",
         "API: every size's best": "/api/best",
@@ -61,6 +62,11 @@ def choose_pages(db: Location) -> dict[str, list[str]]:
         "a config: timed": [
             f"/configs/{each.config.id}?problem={number}"
             for each, number in zip(timed, numbers, strict=True)
+        ],
+        "a config: by its id alone": [f"/configs/{each.config.id}" for each in timed],
+        "two configs": [
+            f"/compare?first={one.config.id}&second={other.config.id}"
+            for one, other in zip(timed, failed, strict=True)
         ],
         "a config: failed": [f"/configs/{stored.config.id}" for stored in failed],
         "a config: rejected": [f"/configs/{stored.config.id}" for stored in rejected],
@@ -82,7 +88,7 @@ def time_responses(client: httpx.Client, pid: int, pages: dict[str, list[str]]) 
 
 
 def time_in_chromium(client: httpx.Client, pages: dict[str, list[str]]) -> None:
-    print(f"\n{'ms, until its charts are drawn':34}{'first':>8}{'median':>8}{'slowest':>8}")
+    print(f"\n{'ms, until it is painted':34}{'first':>8}{'median':>8}{'slowest':>8}")
     with open_chromium() as driver:
         for name, paths in pages.items():
             if not name.startswith("API"):

@@ -5,6 +5,7 @@ from tests.support import stand_in
 from tests.support.store import FAULT, SHAPE, SM90, made_up_job
 from tiletune.dashboards.views.job_sizes import job_sizes
 from tiletune.db.queries.outcomes import reading_outcomes
+from tiletune.kernels.space import Space
 from tiletune.results.jobs import Job, find_job
 
 TOO_SHORT = "512x512x64"
@@ -18,13 +19,16 @@ def sizes_of(db, number):
 
 def test_valid_counts_and_winners_are_the_reports(serving, shared_ray, db, tmp_path, monkeypatch):
     stand_in.install(monkeypatch, tmp_path)
-    # The second job stores only the rejections that the first did not.
-    for stages in ([9, 11], [4, 9, 10]):
-        knobs = {**SM90.config().knobs, "stages": stages, "split_k": 2}
-        report = tiletune.tune(SHAPE, TOO_SHORT, family="sm90", knobs=knobs, cpus=2, db=db)
-        sizes = sizes_of(db, report.job)
-        shown = [(each.searched.valid, each.searched.space.size, each.best) for each in sizes]
-        assert shown == [(each.valid, each.configs, each.best) for each in report.results]
+    knobs = {**SM90.config().knobs, "stages": [4, 9, 10], "split_k": 2}
+    # A job stores only the rejections that no earlier job has.
+    with made_up_job(db) as job:
+        job.screened(Space.of(SM90, {**knobs, "stages": [9, 11]}))
+    report = tiletune.tune(
+        SHAPE, TOO_SHORT, family="sm90", strategy="exhaustive", knobs=knobs, cpus=1, db=db
+    )
+    sizes = sizes_of(db, report.job)
+    shown = [(each.searched.valid, each.searched.space.size, each.best) for each in sizes]
+    assert shown == [(each.valid, each.configs, each.best) for each in report.results]
     assert [each.state for each in sizes] == ["finished", "none works"]
     causes = {cause.example.cause: cause.configs for cause in sizes[1].causes}
     assert causes == {"shared-memory": 2, "split-exceeds-k": 1}

@@ -89,7 +89,7 @@ def test_a_page_says(serving, filled, path, status, words):
     [
         ("/best?sort=tflops&shape=12x34", "shape", "12x34", "or name your kernel."),
         ("/failures?shape=12x&search=kept", "shape", "kept", "is not MxNxK"),
-        ("/failures?job=seven", "job", "seven", "valid integer"),
+        ("/failures?job=seven", "job", "seven", "give a whole number"),
         ("/failures?job=99", "job", "99", "There is no job 99."),
         ("/failures?knobs=stages", "knobs", "stages", "as in stages=3,4"),
         (f"/compare?first={WINNER.id}&second=fffff", "second", WINNER.id, "no config fffff"),

@@ -42,4 +42,6 @@ def blaming(field: str) -> Iterator[None]:
 
 def message_of(error: Mapping[str, Any]) -> str:
     """One of Pydantic's errors, without its preamble."""
+    if error["type"] == "int_parsing":
+        return f"give a whole number, not {error['input']!r:.60}"
     return str(error["msg"]).removeprefix("Value error, ")

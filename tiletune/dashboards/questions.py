@@ -61,7 +61,7 @@ class Paged(Question):
 
 def _describe(option: Option) -> str:
     choices = f" One of {', '.join(option.choices)}." if option.choices else ""
-    return f"{option.help}{choices} Usually `{option.default}`."
+    return f"{option.help}{choices} The default is `{option.default}`."
 
 
 _OPTION_FIELDS: dict[str, Any] = {

@@ -74,9 +74,10 @@ class Job:
 def _finished(stored: StoredJob) -> list[str]:
     """On a mixed cluster, a problem is finished once it is on every GPU model."""
     problems = list(stored.request.get("problems", []))
-    if stored.state == "done":
-        return problems
     searches = (stored.checkpoint or {}).get("finished", [])
+    # A refresh lists no searches, and neither does a job from an export of the fastest.
+    if stored.state == "done" and not searches:
+        return problems
     models = Counter(search.rpartition(" on ")[0] for search in searches)
     return [each for each in problems if models[each] >= len((stored.gpu or "").split("; "))]
 

@@ -44,7 +44,7 @@ function update(node, fresh) {
 
 export async function refresh() {
   const region = document.querySelector("[data-live]");
-  if (!region) return;
+  if (!region) return location.reload();
   const response = await reach(location.href);
   if (response.status === 401) location.reload();
   if (!response.ok) throw new Error(`The server answers ${response.status}.`);
@@ -57,7 +57,7 @@ export async function follow() {
   const notice = document.querySelector("#stale");
   while (document.querySelector("[data-live]")) {
     await new Promise((wake) => setTimeout(wake, PERIOD_MS));
-    if (document.hidden) continue;
+    if (document.hidden || !document.querySelector("[data-live]")) continue;
     try {
       await refresh();
       // The server may be back with another token.
