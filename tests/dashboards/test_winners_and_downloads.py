@@ -53,6 +53,12 @@ def test_a_shipped_winner_stands_beside_other_types_and_yields_if_it_has_failed(
     with made_up_job(db, SHIPPED_SHAPE, H100) as job:
         job.failed(SM90.config(**shipped.config), replace(FAULT, status=Status.WRONG_RESULT))
     assert shipped.config_id not in on_screen(client.get(f"/best?shape={SHIPPED_SHAPE}"))
+    (table,) = [
+        each
+        for each in links(client.get(f"/best?shape={SHIPPED_SHAPE}&dtype=bf16"))
+        if "json" in each
+    ]
+    assert shipped.config_id not in client.get(table).raise_for_status().text
     assert "gave a wrong result" in client.get(download).text
 
 

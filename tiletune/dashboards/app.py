@@ -23,8 +23,8 @@ from tiletune.dashboards.service import Service
 
 _API_VERSION = "1"
 _DESCRIPTION = (
-    "Every POST needs the server's token, as `Authorization: Bearer TOKEN`. So does "
-    "reading, unless the server is on loopback. Answers have the fields of the command line's JSON. "
+    "Every POST needs the server's token, as `Authorization: Bearer TOKEN`. So does reading, "
+    "unless the server is on loopback. Answers have the fields of the command line's JSON. "
     "In a question about many sizes, an option that is left out matches any value."
 )
 

@@ -22,11 +22,11 @@ def without_flags(message: str) -> str:
     """The library names the command line's flags. A request has fields of the same names."""
 
     def as_field(match: re.Match[str]) -> str:
-        name = match[1].replace("-", "_")
+        name = (match[1] or "").replace("-", "_")
         return name if name in _FIELDS else match[0]
 
-    # A flag before FILE is one of `tiletune serve` itself.
-    return re.sub(r"(?<= )--([a-z-]+)\b(?! FILE)", as_field, f" {message}")[1:]
+    # Flags stay in a quoted command, and before FILE, where they are those of `tiletune serve`.
+    return re.sub(r"`[^`]*`|(?<!\S)--([a-z-]++)(?! FILE)", as_field, message)
 
 
 @contextmanager

@@ -68,7 +68,7 @@ def handle(request: Request, error: Exception) -> Response:
         field = error.field if isinstance(error, FieldError) else None
         return refusal(request, HTTPStatus.BAD_REQUEST, without_flags(str(error)), field)
     if isinstance(error, NotFoundError):
-        return refusal(request, HTTPStatus.NOT_FOUND, str(error))
+        return refusal(request, HTTPStatus.NOT_FOUND, without_flags(str(error)))
     return refusal(request, HTTPStatus.SERVICE_UNAVAILABLE, str(error))
 
 

@@ -27,7 +27,10 @@ def top_results(
 ) -> dict[Scope, list[Result]]:
     """The `top` best of each scope that has a timing: the current ones, and then the stale."""
     found: dict[Scope, list[Result]] = {}
-    outcomes.prefetch_finals(scopes, for_winners=top == 1 and len(scopes) > _FEW_SCOPES)
+    is_many = len(scopes) > _FEW_SCOPES
+    outcomes.prefetch_finals(scopes, for_winners=is_many and top == 1)
+    if is_many:
+        outcomes.prefetch_wrong_results()
     is_shipped = database_path(db) == SHIPPED
     for scope in scopes:
         last_winner = next(ranking_of_any_age(outcomes, scope), None) if scope.gpu else None

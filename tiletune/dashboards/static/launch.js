@@ -53,7 +53,8 @@ function showWhatApplies(form) {
   shape.placeholder = axes.replace(/[A-Z]+/g, "4096");
   const model = form.querySelector("#model");
   model.hidden = model.disabled = !isWorkload(shape.value);
-  token.closest("label").hidden = hasToken();
+  // Once shown it stays, so that the form does not move under the pointer.
+  token.closest("label").hidden &&= hasToken();
   token.required = !hasToken();
 }
 

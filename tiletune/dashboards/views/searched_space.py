@@ -51,7 +51,8 @@ class SearchedSpaces:
         for family in self._families(scope):
             # The knobs may be another family's, or may have changed since.
             with suppress(InputError):
-                if (found := self._screened(self._space(family, scope), scope)).valid:
+                found = self._screened(self._space(family, scope), scope)
+                if not found or found.valid:
                     break
         return found
 
@@ -69,9 +70,11 @@ class SearchedSpaces:
         settled = family.for_ragged_sizes if is_for_a_range else {}
         return Space.of(family, {**settled, **(self._order["knobs"] or {})}, scope.problem)
 
-    def _screened(self, space: Space, scope: Scope) -> SearchedSpace:
+    def _screened(self, space: Space, scope: Scope) -> SearchedSpace | None:
         general = self._rejections(scope.for_any_problem, space.family)
         sized = self._rejections(Scope(scope.arch, scope.operation, scope.problem), space.family)
+        if _has_unscreened_value(space, general + sized):
+            return None
         key = scope.for_any_problem, space.family.name, *space.values.values()
         if key not in self._valid:
             # The largest go first, which leaves the fewest configs to look up in the others.
@@ -90,6 +93,14 @@ class SearchedSpaces:
         latest = [each for each in own if each.job <= self._job.id][-1:] or own[:1]
         rules = {(each.rules_version, each.rules_edition) for each in latest}
         return [s.rejections for s in own if (s.rules_version, s.rules_edition) in rules]
+
+
+def _has_unscreened_value(space: Space, rejections: list[Rejections]) -> bool:
+    """A family may have gained values since the job, and their configs would all seem valid."""
+    return bool(rejections) and any(
+        set(values).difference(*(each.values.get(name, ()) for each in rejections))
+        for name, values in space.values.items()
+    )
 
 
 def _whole(space: Space) -> Rejections:

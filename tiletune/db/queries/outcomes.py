@@ -120,6 +120,10 @@ class Outcomes:
         by_id = {each.row_id: each for key in keys for each in found.get(key, ())}
         return [by_id[row_id] for row_id in sorted(by_id, reverse=True)]
 
+    def prefetch_wrong_results(self) -> None:
+        """For a question that will look up many."""
+        self._wrong_by(())
+
     def failures_by_id(self, row_ids: Sequence[int]) -> list[StoredFailure]:
         if missing := set(row_ids).difference(self._failures):
             query = with_config(failures).where(tables.among(failures.c.id, missing))
