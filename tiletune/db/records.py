@@ -1,6 +1,6 @@
 """What goes into the store and comes out of it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -99,7 +99,7 @@ class StoredFinal:
     cublas: Timing | None
     measured_at: datetime
     # Fastest first, each with its time in the final.
-    finalists: Iterable[tuple[StoredMeasurement, Timing]]
+    finalists: list[tuple[StoredMeasurement, Timing]]
     # Faster in the search than every finalist, and unknown to the final. Fastest first.
     challengers: list[StoredMeasurement]
 

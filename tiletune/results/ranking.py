@@ -11,8 +11,9 @@ from math import hypot, inf, sqrt
 from typing import Literal
 
 from tiletune.cute.hardware.roofline import roofline_us
+from tiletune.db.queries.finals import LatestFinal
 from tiletune.db.queries.outcomes import Outcomes
-from tiletune.db.records import Scope, StoredFinal, StoredMeasurement
+from tiletune.db.records import Scope, StoredMeasurement
 from tiletune.kernels import family_of
 from tiletune.model.config import Config, KnobValue
 from tiletune.model.outcome import OWN_VIOLATIONS, Timing
@@ -76,7 +77,7 @@ class Result(Where):
 class RankedTiming:
     measurement: StoredMeasurement
     timing: Timing
-    final: StoredFinal | None = None
+    final: LatestFinal | None = None
     is_stale: bool = False
 
     @property

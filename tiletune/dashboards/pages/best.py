@@ -6,7 +6,7 @@ from statistics import geometric_mean
 from fastapi import APIRouter, Response
 
 from tiletune.dashboards.charts.roofline import roofline_chart
-from tiletune.dashboards.pages.page import Page
+from tiletune.dashboards.pages.page import Page, form_of
 from tiletune.dashboards.views.winners import WinnerQuery, Winners, find_winners
 from tiletune.kernels import FAMILIES
 from tiletune.model.kinds import baseline_of
@@ -14,7 +14,7 @@ from tiletune.model.kinds import baseline_of
 router = APIRouter()
 
 
-@router.get("/best")
+@router.get("/best", openapi_extra=form_of(WinnerQuery))
 def best(page: Page) -> Response:
     asked, found = page.read_form(WinnerQuery), Winners()
     with page.noting_mistakes():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fastapi import APIRouter, Response
 
 from tiletune.dashboards.mistakes import FieldError, blaming
-from tiletune.dashboards.pages.page import Page, ProblemNumber
+from tiletune.dashboards.pages.page import Page, ProblemNumber, form_of
 from tiletune.dashboards.questions import Question, Text
 from tiletune.db.engine.database import Location
 from tiletune.db.engine.location import SHIPPED
@@ -37,7 +37,7 @@ class Side(NamedTuple):
     number: int | None
 
 
-@router.get("/compare")
+@router.get("/compare", openapi_extra=form_of(CompareQuery))
 def compare(page: Page) -> Response:
     asked, found, sides = page.read_form(CompareQuery), None, []
     with page.noting_mistakes():

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 
 from tiletune.dashboards.mistakes import FieldError, blaming
-from tiletune.dashboards.pages.page import Page
+from tiletune.dashboards.pages.page import Page, form_of
 from tiletune.dashboards.questions import MAX_LIMIT, FailureQuestion
 from tiletune.db.engine.database import Location
 from tiletune.db.queries.jobs import count_jobs
@@ -31,7 +31,7 @@ class Search(FailureQuestion):
     compare: bool = False
 
 
-@router.get("/failures")
+@router.get("/failures", openapi_extra=form_of(Search))
 def failures(page: Page) -> Response:
     asked, found = page.read_form(Search), {}
     with page.reading() as outcomes, page.noting_mistakes():

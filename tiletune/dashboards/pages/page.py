@@ -24,6 +24,12 @@ ProblemNumber = Annotated[int, Field(gt=-(2**31), lt=2**31)]
 Asked = TypeVar("Asked", bound=BaseModel)
 
 
+def form_of(model: type[BaseModel]) -> dict[str, object]:
+    """Declares a route's query, as `openapi_extra`, for a page that reads it with `read_form`."""
+    fields = model.model_json_schema()["properties"]
+    return {"parameters": [{"name": n, "in": "query", "schema": s} for n, s in fields.items()]}
+
+
 class PageRequest:
     def __init__(self, request: Request, service: Served) -> None:
         self.request, self.service = request, service

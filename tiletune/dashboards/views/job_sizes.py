@@ -12,6 +12,7 @@ from tiletune.db.records import Scope, StoredJob
 from tiletune.db.schema import tables
 from tiletune.model.config import Config
 from tiletune.model.outcome import Failure
+from tiletune.results.export.choice import with_wider
 from tiletune.results.jobs import Job
 from tiletune.results.ranking import Result, ranking_with_stale
 
@@ -103,10 +104,10 @@ def _why_none_works(
             each.failures[n] for each in searched.rejected() for n in each.entries["failure"]
         )
         return _commonest(rejected)
-    built = () if scope.gpu else outcomes.builds([scope.for_any_problem])
+    built = () if scope.gpu else outcomes.builds(with_wider(scope))
     if any(_is_in(searched, each.config) for each in built):
         return []
-    failed = outcomes.failures([scope, scope.for_any_problem])
+    failed = outcomes.failures(with_wider(scope))
     return _commonest(each.failure for each in failed if _is_in(searched, each.config))
 
 

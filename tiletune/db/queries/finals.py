@@ -1,7 +1,8 @@
 """Reads the latest final of any number of scopes, in three queries."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from sqlalchemy import Connection, bindparam, exists, func, select
 from tiletune.db.queries.decoding import conditions_of, measurement_of, with_config
 from tiletune.db.queries.scope_list import ScopeList
 from tiletune.db.queries.withdrawal import WITHDRAWN_JOBS, counting_finals, is_wrong_result
-from tiletune.db.records import Scope, StoredFinal, StoredMeasurement
+from tiletune.db.records import Scope, StoredMeasurement
 from tiletune.db.schema import tables
 from tiletune.db.schema.tables import failures, finals, measurements, retimings
 from tiletune.model.gpu import Conditions
@@ -90,6 +91,16 @@ _CHALLENGERS = (
 )
 
 
+@dataclass(frozen=True)
+class LatestFinal:
+    cublas: Timing | None
+    measured_at: datetime
+    # Fastest first, each with its time in the final.
+    finalists: Iterable[Finalist]
+    # Faster in the search than every finalist, and unknown to the final. Fastest first.
+    challengers: list[StoredMeasurement]
+
+
 @dataclass
 class _Finalists:
     """Fastest first. Those after the leading ones are read only if they are asked for."""
@@ -110,13 +121,13 @@ class _Finalists:
 
 def read_finals(
     connection: Connection, known: ScopeList, scopes: Collection[Scope], for_winners: bool
-) -> dict[Scope, StoredFinal]:
+) -> dict[Scope, LatestFinal]:
     """Scopes that have no final are left out.
 
     With `for_winners`, finalists after the likely winner cost a query, in the same transaction.
     """
     wanted = {"scopes": known.ids_of(scopes)}
-    found: dict[int, StoredFinal] = {}
+    found: dict[int, LatestFinal] = {}
     finalists: dict[int, _Finalists] = {}
     conditions: dict[int, Conditions | None] = {}
 
@@ -132,7 +143,7 @@ def read_finals(
         conditions[scope_id] = conditions_of(row)
         cublas = Timing(tuple(row.samples_us), conditions[scope_id]) if row.samples_us else None
         finalists[scope_id] = _Finalists(partial(read_all, row.id) if for_winners else None)
-        found[scope_id] = StoredFinal(cublas, row.measured_at, finalists[scope_id], [])
+        found[scope_id] = LatestFinal(cublas, row.measured_at, finalists[scope_id], [])
     if found:
         query = _LEADING_FINALISTS if for_winners else _FINALISTS
         for row in connection.execute(query, wanted).all():

@@ -13,7 +13,7 @@ from tiletune.db.engine.database import Location, reading
 from tiletune.db.engine.waiting import Patience
 from tiletune.db.queries import decoding
 from tiletune.db.queries.decoding import with_config
-from tiletune.db.queries.finals import read_finals
+from tiletune.db.queries.finals import LatestFinal, read_finals
 from tiletune.db.queries.scope_list import ScopeList, read_scopes
 from tiletune.db.queries.withdrawal import WITHDRAWN_JOBS, is_wrong_result
 from tiletune.db.records import (
@@ -22,7 +22,6 @@ from tiletune.db.records import (
     Stored,
     StoredBuild,
     StoredFailure,
-    StoredFinal,
     StoredKernel,
     StoredMeasurement,
 )
@@ -63,7 +62,7 @@ class Outcomes:
         self.connection = connection
         # By name, the families that a job has loaded. It knows their source better than the store.
         self.families: Mapping[str, Any] = {}
-        self._finals: dict[Scope, StoredFinal | None] = {}
+        self._finals: dict[Scope, LatestFinal | None] = {}
         self._failures: dict[int, StoredFailure] = {}
         self._wrong_by_keys: dict[tuple[str, ...], Mapping[str, list[WrongBinary]]] = {}
 
@@ -164,7 +163,7 @@ class Outcomes:
                 found[binary_of(version)].append(wrong)
         return found
 
-    def latest_final(self, scope: Scope) -> StoredFinal | None:
+    def latest_final(self, scope: Scope) -> LatestFinal | None:
         if scope not in self._finals:
             self.prefetch_finals([scope])
         return self._finals[scope]
