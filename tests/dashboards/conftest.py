@@ -10,6 +10,7 @@ from tests.dashboards.made_up import KERNEL_FILE, TOKEN, fill
 from tiletune.dashboards.access import Access
 from tiletune.dashboards.app import build_app
 from tiletune.dashboards.service import Service, load_kernels
+from tiletune.workloads.models.built import meta_model
 
 
 class Switch:
@@ -60,6 +61,12 @@ def filled(tmp_path_factory):
     db = tmp_path_factory.mktemp("dashboards") / "tiletune.db"
     fill(db)
     return db
+
+
+@pytest.fixture
+def without_transformers(monkeypatch):
+    """A model is then read by rules, which spares the test ten seconds of imports."""
+    monkeypatch.setattr(meta_model, "version", lambda _: "4.0")
 
 
 @pytest.fixture

@@ -143,6 +143,7 @@ def test_signing_in_launching_cancelling_and_resuming(tab, serving, db, kernel_f
     tab.wait_for("h1", "queued")
 
 
+@pytest.mark.usefixtures("without_transformers")
 def test_an_uploaded_model_is_previewed_launched_once_and_kept_for_back(tab, serving, db, tmp_path):
     serving(db)
     (path := tmp_path / "config.json").write_text(MODEL)

@@ -97,8 +97,10 @@ def test_downloads_are_what_the_commands_write(serving, db, tmp_path):
     assert winner.config_id in outcomes.text
 
 
-def test_a_users_kernel_has_no_download(serving, filled):
+def test_a_users_kernel_is_downloaded_only_as_its_winners(serving, filled, tmp_path):
     client, config = serving(filled), USERS_CONFIGS[1]
+    tiletune.export_kernel(path := tmp_path / "winners.py", kernel="mine.py", db=filled)
+    assert client.get(links(client.get("/best"))[-1]).text == path.read_text()
     assert links(client.get(f"/configs/{config.id}")) == []
     refused = client.get("/downloads/kernel", params={"config": config.id, "problem": 5})
     assert refused.status_code == 400

@@ -9,7 +9,16 @@ from tiletune.db.engine.database import UnusableDatabaseError
 from tiletune.model.errors import InputError
 from tiletune.model.kinds import all_options
 
-_FIELDS = {"shape", "kernel", "gpu", "tokens", "tensor_parallel", "unfused", *all_options()}
+_FIELDS = {
+    "shape",
+    "kernel",
+    "gpu",
+    "tokens",
+    "tensor_parallel",
+    "expert_parallel",
+    "unfused",
+    *all_options(),
+}
 
 
 class FieldError(InputError):

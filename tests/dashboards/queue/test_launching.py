@@ -12,6 +12,8 @@ from tiletune.kernels import FAMILIES
 from tiletune.search.job.spec.job_spec import JobSpec, Size
 from tiletune.search.tune import enqueue
 
+pytestmark = pytest.mark.usefixtures("without_transformers")
+
 
 def post(client, **job):
     return client.post("/api/jobs", json=job, headers=WITH_TOKEN)
@@ -74,10 +76,11 @@ def test_a_preview_counts_only_valid_configs_and_keeps_to_a_time_limit(serving, 
         ({"shape": SHAPE, "tokens": [1]}, "tokens", "is for a workload"),
         ({"workload": MODEL}, "tokens", "depend on the tokens"),
         ({"workload": MODEL, "tokens": [1], "tensor_parallel": 7}, "tensor_parallel", "divide"),
+        ({"workload": MODEL, "tokens": [1], "expert_parallel": 2}, "expert_parallel", "mixture"),
         ({"workload": __file__}, "workload", "the workload"),
         ({"workload": "".join(f"{m}x8x8\n" for m in range(1, 1002))}, None, "1 to 1,000 shapes"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_mistake_names_its_field_and_no_flag(serving, db, asked, field, words):
     refused = post(serving(db), **asked)

@@ -43,6 +43,9 @@ def best(page: Page) -> Response:
         },
         shown_gpus=sorted({str(result.gpu) for result in results}),
         exported_gpus=sorted({str(r.gpu) for r in results if r.family in FAMILIES}),
+        exported_kernels=sorted(
+            {(r.family, str(r.gpu)) for _, s, r in found.rows if s.operation.kernel}
+        ),
         mean_ratio=geometric_mean(ratios) if ratios else None,
         verdicts=Counter(result.verdict for result in current if result.verdict),
         roofline=roofline_chart(found.rows),

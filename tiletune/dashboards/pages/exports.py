@@ -27,6 +27,7 @@ _COLUMNS = (
     *("problem", "gpu", "time_us", "tflops", "cublas_us", "vs_cublas", "vs_roofline"),
     *("config_id", "family", "config", "verdict", "timed_in", "match", "shipped"),
 )
+_TABLE_NAMES = {"json": "gemm_table.json", "table": "gemm_table.hpp", "python": "winners.py"}
 
 
 class KernelQuery(Question):
@@ -37,7 +38,7 @@ class KernelQuery(Question):
 
 class TableQuery(OnGpu):
     shipped: bool = False
-    format: Literal["json", "table"] = "json"
+    format: Literal["json", "table", "python"] = "json"
 
 
 class BundleQuery(Question):
@@ -78,16 +79,10 @@ def kernel(page: Page, asked: Annotated[KernelQuery, Query()]) -> Response:
 
 @router.get("/table")
 def table(page: Page, asked: Annotated[TableQuery, Query()]) -> Response:
-    if asked.kernel:
-        raise InputError("a table holds only built-in kernels")
-    db, suffix = (
-        SHIPPED if asked.shipped else page.db,
-        {"json": "json", "table": "hpp"}[asked.format],
-    )
-    question = {"shape": asked.shape, "gpu": asked.gpu, **asked.variant}
+    db = SHIPPED if asked.shipped else page.db
     return _written(
-        f"gemm_table.{suffix}",
-        lambda path: export_kernel(path, format=asked.format, db=db, **question),
+        _TABLE_NAMES[asked.format],
+        lambda path: export_kernel(path, format=asked.format, db=db, **asked.filters),
     )
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AliasChoices, ConfigDict, Field, field_validator
 
-from tiletune.dashboards.mistakes import FieldError, blaming
+from tiletune.dashboards.mistakes import FieldError, blaming, without_flags
 from tiletune.dashboards.questions import Count, OfKind, Text
 from tiletune.dashboards.service import Service
 from tiletune.kernels import FAMILIES
@@ -45,7 +45,8 @@ class JobRequest(OfKind):
         None, description='For a model: its token counts, or a range such as "1..8192".'
     )
     tensor_parallel: Count | None = Field(None, description="GPUs that a model is split over.")
-    unfused: bool = Field(False, description="List a model's q, k, v, gate and up separately.")
+    expert_parallel: Count | None = Field(None, description="GPUs that its experts are dealt to.")
+    unfused: bool = Field(False, description="List a model's own layers, without fusing any.")
     arch: Text | None = Field(None, description="The GPU's, if it is left out.")
     family: Text | None = Field(None, description=f"{' or '.join(FAMILIES)}.")
     strategy: Text = Field(STRATEGIES[0], description=f"One of {', '.join(STRATEGIES)}.")
@@ -115,7 +116,7 @@ def _check_options(asked: JobRequest) -> None:
 
 
 def _read_workload(asked: JobRequest) -> tuple[list[Size], list[str]]:
-    model = asked.model_dump(include={"tokens", "tensor_parallel", "unfused"})
+    model = asked.model_dump(include={"tokens", "tensor_parallel", "expert_parallel", "unfused"})
     if asked.workload is None:
         if name := next((name for name, value in model.items() if value), None):
             raise FieldError(name, f"{name} is for a workload that is a model's config.json")
@@ -134,7 +135,7 @@ def _read_workload(asked: JobRequest) -> tuple[list[Size], list[str]]:
         Size(each.problem.shape, each.problem.variant, each.count, each.names, workload.tokens)
         for each in workload.entries
     ]
-    return sizes, list(workload.notes)
+    return sizes, list(map(without_flags, workload.notes))
 
 
 def require_own_values(kernel: UserFamily, choices: KnobChoices) -> None:

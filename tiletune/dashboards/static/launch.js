@@ -12,9 +12,9 @@ const isWorkload = (text) => /^\s*([^\d\s]|\d[^\n]*[,\t])/.test(text);
 function jobOf(form) {
   const { shape, tokens, tuned } = form.elements;
   const job = isWorkload(shape.value) ? { workload: shape.value } : { shape: split(shape.value, /[\n;]/) };
-  for (const { name, type, value, checked } of form.querySelectorAll("[data-option]:enabled")) {
+  for (const { name, dataset, type, value, checked } of form.querySelectorAll("[data-option]:enabled")) {
     if (type === "checkbox") job[name] = checked;
-    else if (value) job[name] = type === "number" ? Number(value) : value;
+    else if (value) job[dataset.option || name] = type === "number" ? Number(value) : value;
   }
   if (job.workload && tokens.value.trim()) {
     job.tokens = /^[\s,]*([1-9]\d*([\s,]+|$))+$/.test(tokens.value) ? split(tokens.value, /[\s,]/).map(Number) : tokens.value;
