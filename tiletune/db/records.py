@@ -94,16 +94,6 @@ class StoredMeasurement(Stored):
         return self.timing.median_us
 
 
-@dataclass(frozen=True)
-class StoredFinal:
-    cublas: Timing | None
-    measured_at: datetime
-    # Fastest first, each with its time in the final.
-    finalists: list[tuple[StoredMeasurement, Timing]]
-    # Faster in the search than every finalist, and unknown to the final. Fastest first.
-    challengers: list[StoredMeasurement]
-
-
 class BriefFailure(NamedTuple):
     """A stored failure, without its scope or its config's knobs."""
 
