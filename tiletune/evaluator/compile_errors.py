@@ -39,6 +39,11 @@ _CLASHES = (
 # The error's location and then each instantiation's, as NVRTC and nvcc print them.
 _PLACE = re.compile(r"^(\S[^\n]*?)\((\d+)\): |at line (\d+) of ([^\n]+)$", re.MULTILINE)
 _ASSERTION = re.compile(r'static assertion failed(?: with "(.*)")?\n\s*(.*)')
+# The tensors of the innermost instantiation that has them: the vector that a copy atom was given.
+_VECTOR_LAYOUT = r"\b{side}Layout=(.*?)(?:, [SD]Engine=|\]\")"
+_RUN_TIME_INTEGER = re.compile(
+    r"[<,] ?((?:unsigned )?(?:int|long|long long|u?int\d+_t|size_t))[>,]"
+)
 _LONGEST_LINE = 400
 
 # For each pattern in CuTe's static_assert messages: a cause, its meaning and a fix.
@@ -56,6 +61,30 @@ _MEANINGS = (
         "instruction moves.",
         "a narrower copy atom, a value layout along the contiguous axis, or a swizzle whose base "
         "keeps a whole vector together",
+    ),
+    (
+        r"cp\.async sizeof\(TS\)",
+        "no-such-cp-async",
+        "cp.async.cg (CACHEGLOBAL) moves only 16 bytes, and cp.async.ca (CACHEALWAYS) 4, 8 or 16.",
+        "uint128_t as the copy's type, or SM80_CP_ASYNC_CACHEALWAYS for 4 or 8 bytes",
+    ),
+    (
+        "Cooperative kernel requires Tile Size",
+        "schedule-refuses-tile",
+        "The cooperative schedule splits the tile between two warpgroups of 64 rows.",
+        "a tile M of 128 or more, or the ping-pong schedule",
+    ),
+    (
+        "requires Stages set to|Smem usage is too high",
+        "builder-needs-stages",
+        "The main loop needs two stages, and StageCountAuto picks fewer if no more fit.",
+        "a smaller tile, a smaller carve-out, or a StageCount of 2 or more",
+    ),
+    (
+        "[MN]-mode size should be|Invalid TileShape_[MN]",
+        "no-such-atom",
+        "No UMMA has that shape. In a collective builder, the tile is the instruction's M and N.",
+        "an M of 64 or 128 for one CTA, or 128 or 256 for a pair, and an N that the message allows",
     ),
     (
         "too few vals",
@@ -134,8 +163,9 @@ def explain_compile_error(log: str, files: Mapping[str, bytes]) -> Failure:
     elif assertion := _ASSERTION.search(report):
         evidence["assertion"] = fired = (assertion[1] or assertion[2])[:_LONGEST_LINE]
         cause, reason = "static-assert", f'The assertion "{fired}" failed.'
-        if meaning := next((row for row in _MEANINGS if re.search(row[0], fired)), None):
-            cause, reason, fix = meaning[1], f"{reason} {meaning[2]}", meaning[3]
+        meanings = (row[1:] for row in _MEANINGS if re.search(row[0], fired))
+        if meaning := _run_time_stride(fired, report) or next(meanings, None):
+            cause, reason, fix = meaning[0], f"{reason} {meaning[1]}", meaning[2]
     elif _MISSING_FILE.search(line):
         cause, fix = MISSING_FILE, "install it, or name its folder in `flags` with -I or -L"
     elif re.search(_LINK_ERROR, line):
@@ -147,6 +177,23 @@ def explain_compile_error(log: str, files: Mapping[str, bytes]) -> Failure:
         if "assertion" in evidence:
             reason += f" {PurePath(path).name}:{number} led there."
     return Failure(Status.COMPILE_ERROR, cause, reason, fix, evidence)
+
+
+def _run_time_stride(fired: str, report: str) -> tuple[str, str, str] | None:
+    """A copy that CuTe could not vectorise because a stride of its vector is no constant."""
+    failed = re.search("(src|dst) failed to vectorize", fired)
+    layout = failed and re.search(_VECTOR_LAYOUT.format(side=failed[1][0].upper()), report)
+    integer = layout and _RUN_TIME_INTEGER.search(layout[1])
+    if not failed or not integer:
+        return None
+    return (
+        "run-time-stride",
+        f"In the copy's {'source' if failed[1] == 'src' else 'destination'}, the stride between "
+        f"the elements of one vector is a run-time `{integer[1]}`. CuTe vectorises only over a "
+        "stride that is 1 at compile time, whatever its value at run time.",
+        "write the unit stride as Int<1>{} or _1{}. If that stride is not 1, lay each thread's "
+        "values along the axis whose stride is",
+    )
 
 
 def host_fault(trouble: str, log: str = "") -> Failure:
