@@ -1,5 +1,6 @@
 """Errors that a user can act on. Their message is one line and names the cause."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral
@@ -23,9 +24,17 @@ def one_of(what: str, given: str, known: Iterable[str]) -> str:
     spelling = str(given).strip().lower()
     if spelling in names:
         return names[spelling]
-    close = get_close_matches(spelling, names, n=1, cutoff=0.7)
+    close = get_close_matches(spelling, _typo_candidates(what, spelling, names), n=1, cutoff=0.7)
     hint = f" (did you mean {names[close[0]]}?)" if close else ""
     raise InputError(f"unknown {what} {given!r}{hint}: choose from {', '.join(names.values())}")
+
+
+def _typo_candidates(what: str, spelling: str, names: Iterable[str]) -> list[str]:
+    """A type, an architecture or a width that is one character away is another one, not a typo."""
+    if what.endswith(("type", "architecture")):
+        return []
+    numbers = re.findall("[0-9]+", spelling)
+    return [name for name in names if re.findall("[0-9]+", name) == numbers]
 
 
 def at_least_one(what: str, count: int) -> int:
