@@ -2,14 +2,14 @@
 
 from tiletune.cute.banks.count import banks as banks
 from tiletune.cute.banks.derive import swizzle as swizzle
-from tiletune.cute.check.verdict import check as check
-from tiletune.cute.check.verdict import check_file as check_file
 from tiletune.cute.pictures.banks import draw_banks as draw_banks
 from tiletune.cute.pictures.kernel import draw_kernel as draw_kernel
 from tiletune.cute.pictures.order import draw_order as draw_order
 from tiletune.cute.pictures.ownership import draw_copy as draw_copy
 from tiletune.cute.pictures.ownership import draw_mma as draw_mma
 from tiletune.dashboards.server import serve as serve
+from tiletune.kernels.checking import check as check
+from tiletune.kernels.checking import check_file as check_file
 from tiletune.kernels.user.definition import Gemm as Gemm
 from tiletune.kernels.user.definition import Kernel as Kernel
 from tiletune.kernels.user.definition import Reference as Reference

@@ -14,6 +14,9 @@ REGISTERS_PER_SM = 65536
 MAX_REGISTERS_PER_THREAD = 255
 MBARRIER_BYTES = 8
 
+# The CTAs that a cluster may have once its kernel opts out of the portable limit.
+NON_PORTABLE_CLUSTER_SIZE = 16
+
 TMA_MAX_BOX_EXTENT = 256
 TMA_PITCH_ALIGNMENT = 16
 
@@ -49,6 +52,6 @@ ARCHITECTURES = {
 
 
 def parse_arch(name: str) -> str:
-    """Also reads the compiler's spellings, such as sm_90a and sm_100f."""
-    spelling = str(name).strip().lower().replace("_", "").rstrip("af")
+    """Also reads the compiler's spellings, such as sm_90a and sm_100f, and CUTLASS's arch::Sm90."""
+    spelling = str(name).rpartition("::")[2].strip().lower().replace("_", "").rstrip("af")
     return spelling if spelling in ARCHITECTURES else one_of("architecture", name, ARCHITECTURES)

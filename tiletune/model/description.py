@@ -69,3 +69,21 @@ class Description(NamedTuple):
     sm_count: int | None = None
     # The ValLayout of CuTe before 3.4. It is accepted, and changes nothing.
     val_layout: str | None = None
+    # The kernel schedule of one of CUTLASS's collective builders.
+    schedule: str | None = None
+    # The accumulators that a UMMA kernel keeps in tensor memory at once.
+    accumulator_stages: int | None = None
+    # "triton" if Triton's compiler lays out shared memory.
+    language: str | None = None
+    num_warps: int | None = None
+    # A CTA's shared memory as its compiler reports it. It replaces the estimate.
+    shared_bytes: int | None = None
+
+    # A user writes each of the following inside another field.
+
+    # In copy_bits: CuTe's name of the instruction, if the width alone stands for another.
+    copy_op: str | PerOperand[str] | None = None
+    # In mma_tile: the layout that permutes each of M, N and K, or "".
+    mma_permutation: tuple[str, str, str] | None = None
+    # In stages: StageCountAuto, or StageCountAutoCarveout with its argument.
+    auto_stages: str | None = None

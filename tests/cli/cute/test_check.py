@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tiletune.cute.check.fields import FIELDS
 from tiletune.cute.rules import RULES
-from tiletune.model.description import Description
 
 ROOT = Path(__file__).parents[3]
 WRONG = ROOT / "examples" / "ampere_wrong_result.toml"
@@ -97,5 +97,17 @@ def test_check_loads_no_heavy_library():
 
 def test_the_manual_lists_every_rule_and_field():
     manual = (ROOT / "docs" / "check.md").read_text()
-    names = [*(rule.name for rule in RULES), *Description._fields]
+    names = [*(rule.name for rule in RULES), *FIELDS]
     assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+def test_only_the_operand_that_changes_is_listed(cli, tmp_path):
+    kernel = {
+        "tile": [64, 192, 32],
+        "mma_atom": "SM90_64x96x16_F32F16F16_SS<Major::K, Major::MN>",
+        "atom_layout": [1, 2, 1],
+        "swizzle": {"a": "64B", "b": "128B"},
+    }
+    (tmp_path / "kernel.json").write_text(json.dumps(kernel))
+    nearest = cli("check", tmp_path / "kernel.json").out.partition("nearest valid description")[2]
+    assert nearest.partition("not applied")[0].strip() == "swizzle.b = [2, 3, 3]"

@@ -78,7 +78,7 @@ def test_merged_phases_are_explained():
         ({"addresses": COLUMN, "tile": "8x8"}, "addresses take no layout"),
         ({"tile": "64x64", "swizzle": "3,2,3"}, r"breaks a vector.*\(0,32\) lie at 36, 37"),
         ({"layout": "(64,64):(68,1)"}, "breaks a vector"),
-        ({"layout": "(8,64,2):(64,1,512)"}, "has 3 modes"),
+        ({"layout": "(8,64,2,2)"}, "has 4 modes"),
         ({"layout": "(4096,4096)"}, "past the limit"),
         ({"layout": "1000000:8"}, "but got 1,000,000"),
         ({"layout": "32:8", "access": "row"}, "takes no access"),

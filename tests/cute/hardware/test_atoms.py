@@ -23,6 +23,11 @@ HALF = "SM80_16x8x16_F32F16F16F32_TN"
         ("SM80_16x8x8_F32TF32TF32F32_TN", "B", "((4,8),2):((8,1),32)"),
         ("SM89_16x8x32_F32E4M3E4M3F32_TN", "A", "((4,8),(4,2,2)):((64,1),(16,8,256))"),
         ("SM89_16x8x32_F32E4M3E4M3F32_TN", "B", "((4,8),(4,2)):((32,1),(8,128))"),
+        ("SM80_8x8x16_S32S8S8S32_TN", "A", "((4,8),4):((32,1),8)"),
+        ("SM80_8x8x16_S32S8S8S32_TN", "C", "((4,8),2):((16,1),8)"),
+        ("SM80_16x8x16_S32S8S8S32_TN", "A", "((4,8),(4,2)):((64,1),(16,8))"),
+        ("SM80_8x8x4_F64F64F64F64_TN", "A", "((4,8),1):((8,1),0)"),
+        ("UniversalFMA<float>", "A", "(1,1):(0,0)"),
         ("SM90_64x24x16_F32F16F16_SS", "C", "((4,8,4),(2,2,3)):((128,1,16),(64,8,512))"),
         ("SM90_64x24x16_F32F16F16_SS", "B", "(128,(24,16)):(0,(1,24))"),
         ("SM90_64x24x16_F32F16F16_RS", "A", "((4,8,4),(2,2,2)):((128,1,16),(64,8,512))"),
@@ -72,6 +77,6 @@ def test_copy_atoms_may_be_pasted():
 
 def test_unknown_names_are_bad_input():
     with pytest.raises(InputError, match="not an MMA atom"):
-        parse_mma_atom("SM80_8x8x4_F64F64F64F64_TN")
-    with pytest.raises(InputError, match="did you mean"):
+        parse_mma_atom("SM80_8x8x4_C64C64C64C64_TN")
+    with pytest.raises(InputError, match="did you mean SM75_U32x4_LDSM_N"):
         parse_smem_copy_atom("SM75_U32x4_LDSM")

@@ -38,6 +38,29 @@ HANDWRITTEN = {
             make_tiled_mma(SM90_64x64x16_F16F16F16_SS<GMMA::Major::MN, GMMA::Major::K>{}),
             tile_to_shape(atom, shape, Step<_2, _1, _3>{}), tile_to_shape(atom, shape));
     """,
+    "int8_permuted": """
+        auto smem = Layout<Shape<_32, _32, _2>, Stride<_32, _1, _1024>>{};
+        auto load = make_tiled_copy(Copy_Atom<SM80_CP_ASYNC_CACHEGLOBAL<uint128_t>, int8_t>{},
+                                    Layout<Shape<_16, _2>, Stride<_2, _1>>{},
+                                    Layout<Shape<_1, _16>>{});
+        Copy_Atom<SM75_U32x4_LDSM_N, int8_t> read;
+        using Interleave = Layout<Shape<_2, _4, _4>, Stride<_1, _8, _2>>;
+        tiletune::describe(
+            Shape<_32, _32, _32>{},
+            make_tiled_mma(SM80_16x8x32_S32S8S8S32_TN{}, Layout<Shape<_1, _1>>{},
+                           Tile<Underscore, Interleave, _32>{}),
+            smem, smem, load, load, read, read);
+    """,
+    "simt": """
+        auto smem = Layout<Shape<_128, _8, _1>>{};
+        auto load = make_tiled_copy(Copy_Atom<UniversalCopy<uint128_t>, float>{},
+                                    Layout<Shape<_32, _8>>{}, Layout<Shape<_4, _1>>{});
+        Copy_Atom<UniversalCopy<float>, float> read;
+        tiletune::describe(
+            Shape<_128, _128, _8>{},
+            make_tiled_mma(UniversalFMA<float>{}, Layout<Shape<_16, _16>>{}),
+            smem, smem, load, load, read, read, "a_major = 'm'\\nb_major = 'n'");
+    """,
     "irregular": """
         using Plain = Copy_Atom<DefaultCopy, half_t>;
         using Interleaved = Layout<Shape<_32, _8>, Stride<_1, _32>>;
@@ -146,6 +169,19 @@ def test_a_stage_in_another_order_is_its_own_atom(printed):
 def test_a_layout_that_lies_across_the_atoms_major_is_found(printed):
     [finding] = tiletune.check(tomllib.loads(printed["wgmma_reordered_and_mismatched"])).findings
     assert finding.rule == "smem-atom-not-wgmma" and "reads B" in finding.message
+
+
+def test_the_cache_mode_and_the_permutation_are_kept(printed):
+    described = tomllib.loads(printed["int8_permuted"])
+    assert described["copy_bits"] == "SM80_CP_ASYNC_CACHEGLOBAL<uint128_t>"
+    assert (described["dtype"], described["mma_tile"]) == ("i8", [16, "(2,4,4):(1,8,2)", 32])
+    assert errors(described) == []
+
+
+def test_a_simt_kernel_of_one_stage_is_valid(printed):
+    described = tomllib.loads(printed["simt"])
+    assert (described["mma_atom"], described["stages"]) == ("UniversalFMA<f32, f32>", 1)
+    assert errors(described) == []
 
 
 def test_what_a_description_cannot_say_is_left_out(printed):

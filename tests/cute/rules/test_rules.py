@@ -54,6 +54,55 @@ M_MAJOR_A = AMPERE | {
 }
 SHORT = HOPPER | {"tile": [32, 128, 64], "atom_layout": [1, 1, 1]}
 FP8 = {"dtype": "e4m3", "mma_atom": "SM90_64x128x32_F32E4M3E4M3_SS_TN", "swizzle": "64B"}
+UMMA = "SM100_MMA_F16BF16{}<bfloat16_t, bfloat16_t, float, {}, {}>".format
+BLACKWELL = {
+    "arch": "sm100",
+    "problem": [6144, 6144, 6144],
+    "predicated": True,
+    "tile": [256, 128, 64],
+    "stages": 6,
+    "mma_atom": UMMA("_2x1SM_SS", 256, 128),
+    "atom_layout": [1, 1, 1],
+    "swizzle": "128B",
+    "cluster": [2, 1],
+    "accumulator_stages": 2,
+}
+BUILDER = {
+    "arch": "sm90",
+    "dtype": "f16",
+    "problem": [6144, 6144, 6144],
+    "predicated": True,
+    "tile": [128, 128, 64],
+    "cluster": [2, 1],
+    "stages": "StageCountAuto",
+    "schedule": "KernelTmaWarpSpecializedCooperative",
+}
+PAIR_BUILDER = BUILDER | {"arch": "sm100", "schedule": "KernelTmaWarpSpecialized2SmSm100"}
+TRITON = {"language": "triton", "arch": "sm89", "dtype": "f16", "tile": [128, 128, 64], "stages": 4}
+SIMT = {
+    "arch": "sm80",
+    "a_major": "m",
+    "b_major": "n",
+    "tile": [128, 128, 8],
+    "stages": 1,
+    "mma_atom": "UniversalFMA<float, float, float>",
+    "atom_layout": [16, 16, 1],
+    "smem_atom": "(128,8):(1,128)",
+    "copy_bits": "UniversalCopy<uint128_t>",
+    "copy_threads": "(32,8):(1,32)",
+    "copy_values": [4, 1],
+    "smem_copy_atom": "DefaultCopy",
+}
+INT8 = AMPERE | {
+    "dtype": "int8",
+    "tile": [128, 128, 128],
+    "mma_atom": "SM80_16x8x32_S32S8S8S32_TN",
+    "mma_tile": [32, 32, 32],
+    "swizzle": [3, 4, 3],
+    "smem_atom": "(8,128):(128,1)",
+    "copy_values": [1, 16],
+}
+CG = "SM80_CP_ASYNC_CACHEGLOBAL<uint{}_t>".format
 
 
 def wgmma(n):
@@ -83,7 +132,11 @@ CASES = [
     ("too-many-threads", HOPPER | wgmma(32) | {"atom_layout": [2, 4, 1]}, "1,152 threads"),
     ("smem-atom-overlaps", AMPERE | {"smem_atom": "(8,64):(32,1)"}, "at least 64 apart"),
     ("smem-atom-overlaps", AMPERE | {"smem_atom": "(8,64):(0,1)"}, "run into each other"),
-    ("smem-atom-not-divisible", AMPERE | {"smem_atom": "(8,128):(128,1)"}, "tile K = 128"),
+    (
+        "smem-atom-not-divisible",
+        AMPERE | {"smem_atom": "(8,128):(128,1)", "stages": 2},
+        "tile K = 128",
+    ),
     ("smem-atom-not-divisible", AMPERE | {"smem_atom": "(8,8,8)"}, "cannot repeat"),
     ("ldmatrix-too-wide", AMPERE | {"mma_tile": [32, 16, 16]}, "4 values a thread"),
     ("k-blocks-differ", AMPERE | {"mma_atom": K8}, "counts 8 K blocks"),
@@ -155,6 +208,45 @@ CASES = [
     ("wasted-waves", HOPPER | {"problem": [1536, 1536, 64]}, "2 waves, with 12 in the last"),
     ("wasted-waves", AMPERE | {"problem": [256, 256, 64], "sm_count": 8}, "50%"),
     ("wasted-waves", HOPPER | {"problem": [256, 256, 4096], "split_k": 16}, "48%"),
+    ("no-such-cp-async", AMPERE | {"copy_bits": CG(64)}, "cp.async.cg moves only 16 bytes"),
+    ("no-such-cp-async", AMPERE | {"copy_bits": {"a": 128, "b": CG(32)}}, "copy_bits.b = "),
+    ("no-such-cp-async", {"copy_bits": "SM80_CP_ASYNC_CACHEALWAYS<half_t>"}, "UniversalCopy"),
+    ("ldmatrix-cannot-transpose", INT8 | {"smem_copy_atom": "SM75_U16x4_LDSM_T"}, "have 8 bits"),
+    ("ldmatrix-misfits-atom", SIMT | {"smem_copy_atom": X4}, "DefaultCopy"),
+    (
+        "permutation-breaks-ldmatrix",
+        AMPERE | {"mma_tile": [32, 32, "(2,4,2):(1,4,2)"]},
+        "K = 0, 1, 4, 5, 8, 9, 12, 13",
+    ),
+    ("read-bank-conflicts", AMPERE | {"mma_tile": [32, "(2,4,4):(1,8,2)", 16]}, "4-way"),
+    ("no-such-atom", {"mma_atom": "SM90_64x40x32_S32S8S8_SS_TN"}, "atom N = 32"),
+    ("no-such-atom", BLACKWELL | {"mma_atom": UMMA("_2x1SM_SS", 256, 120)}, "multiple of 16"),
+    ("atom-not-on-arch", BLACKWELL | {"arch": "sm120"}, "Only sm100 and sm103"),
+    ("tile-not-divisible", BLACKWELL | {"tile": [128, 128, 64]}, "1 CTA pair covers 256"),
+    ("too-many-threads", SIMT | {"atom_layout": [64, 32, 1]}, "2,048 threads"),
+    (
+        "umma-needs-k-major",
+        BLACKWELL | {"mma_atom": UMMA("_2x1SM_TS", 256, 128), "a_major": "m"},
+        "tensor memory",
+    ),
+    ("cluster-splits-pair", BLACKWELL | {"cluster": [1, 2]}, "cluster = [2, 2]"),
+    ("cluster-too-large", BLACKWELL | {"cluster": [8, 4]}, "allows 16"),
+    ("tensor-memory", BLACKWELL | {"accumulator_stages": 5}, "640 columns"),
+    ("shared-memory", BLACKWELL | {"stages": 10}, "10 stages x (A 16,384 + B 8,192"),
+    ("tma-row-pitch", BLACKWELL | {"problem": [64, 64, 60]}, "pad K to 64"),
+    ("schedule-not-on-arch", BUILDER | {"arch": "sm100"}, "KernelScheduleAuto"),
+    ("schedule-refuses-type", BUILDER | {"schedule": "TmaWarpSpecializedFP8FastAccum"}, "are f16"),
+    ("schedule-refuses-tile", BUILDER | {"tile": [64, 128, 64]}, "tile M of 128 or more"),
+    ("schedule-refuses-tile", PAIR_BUILDER | {"tile": [256, 24, 64]}, "tile N = 32"),
+    ("schedule-threads-differ", HOPPER | {"schedule": "pingpong"}, "atom_layout = [1, 1, 1]"),
+    ("builder-needs-stages", BUILDER | {"tile": [256, 128, 256]}, "finds room for 1"),
+    ("builder-stages-not-sliceable", BUILDER | {"tile": [128, 40, 64]}, "tile N = 48"),
+    ("shared-memory", BUILDER | {"epilogue_bytes": 32768}, "StageCountAuto leaves too little"),
+    ("register-spill", BUILDER | {"schedule": "pingpong", "tile": [128, 256, 64]}, "256 acc"),
+    ("triton-refuses-shape", TRITON | {"tile": [96, 128, 64]}, "tile = [128, 128, 64]"),
+    ("triton-refuses-shape", TRITON | {"num_warps": 6}, "num_warps = 8"),
+    ("shared-memory", TRITON | {"stages": 5}, "131,072 B"),
+    ("shared-bytes-exceed-limit", TRITON | {"shared_bytes": 110_592}, "110,592 B"),
     ("val-layout-ignored", AMPERE | {"val_layout": [1, 2, 1]}, "does not change the partitioning"),
 ]
 
@@ -166,8 +258,8 @@ def test_a_fault_is_named_first_and_repaired(rule, kernel, numbers):
     assert first.rule == rule
     assert numbers in f"{first.message} {first.fix}"
     assert verdict.valid == (first.severity == "warning")
-    # No edit gives sm86 an fp8 MMA.
-    if not verdict.valid and kernel.get("arch") != "sm86":
+    # No edit gives sm86 an fp8 MMA, or changes what a compiler reported.
+    if not verdict.valid and kernel.get("arch") != "sm86" and "shared_bytes" not in kernel:
         assert tiletune.check(verdict.nearest).valid
 
 
@@ -180,7 +272,10 @@ def test_every_rule_has_a_case():
     assert {case[0] for case in CASES} == {rule.name for rule in RULES}
 
 
-@pytest.mark.parametrize("kernel", [AMPERE, HOPPER, PADDED, M_MAJOR_A, HOPPER | FP8])
+@pytest.mark.parametrize(
+    "kernel",
+    [AMPERE, HOPPER, PADDED, M_MAJOR_A, HOPPER | FP8, INT8, BLACKWELL, BUILDER, PAIR_BUILDER],
+)
 def test_sound_kernels_have_no_findings(kernel):
     verdict = tiletune.check(kernel)
     assert (verdict.findings, verdict.not_applied) == ([], {})
@@ -189,6 +284,24 @@ def test_sound_kernels_have_no_findings(kernel):
 @pytest.mark.parametrize(
     "kernel",
     [
+        SIMT,
+        SIMT
+        | {"dtype": "f16", "copy_values": [8, 1], "copy_threads": "(16,16)", "tile": "128x128x16"},
+        TRITON,
+        TRITON | {"stages": 9, "shared_bytes": 32768},
+        AMPERE | {"copy_bits": CG(128)},
+        AMPERE
+        | {
+            "mma_tile": "Tile<_32, _32, Layout<Shape<_8,_2,_2>, Stride<_1,_16,_8>>>",
+            "k_blocks_from": "each",
+        },
+        BLACKWELL | {"cluster": [4, 4], "accumulator_stages": 4},
+        BUILDER
+        | {
+            "epilogue_bytes": 32768,
+            "stages": "StageCountAutoCarveout<sizeof(Epilogue::SharedStorage)>",
+        },
+        BUILDER | {"schedule": "KernelCpAsyncWarpSpecialized", "problem": [64, 64, 62]},
         HOPPER | {"stages": 1, "swizzle": [0, 3, 3], "problem": [1, 33, 8]},
         HOPPER | {"predicated": False, "problem": [128, 128, 72]},
         HOPPER | {"atom_layout": [1, 1, 2], "reduces_k": True},

@@ -1,9 +1,9 @@
 """Works out which lane touches which element, from a tile, a type and an access pattern."""
 
-from contextlib import suppress
 from math import gcd
 
 from tiletune.cute.banks.tile_access import TileAccess
+from tiletune.cute.element_types import ELEMENT_BITS, NARROW_FLOATS, parse_type
 from tiletune.cute.hardware.shared_memory import (
     AMD_WAVE_LANES,
     LANE_WIDTHS,
@@ -13,9 +13,7 @@ from tiletune.cute.hardware.shared_memory import (
 )
 from tiletune.cute.layout.banks import SharedInstruction
 from tiletune.cute.layout.extents import Extents, parse_extents
-from tiletune.cute.layout.notation import plain_type
 from tiletune.model.errors import InputError, one_of
-from tiletune.model.operation import ELEMENT_BYTES, parse_dtype
 
 MAX_TILE_ELEMENTS = 512 * 512
 
@@ -28,18 +26,14 @@ _MFMAS = {
 }
 ACCESSES = ("ldmatrix", *_MFMAS, "row", "column")
 
-# Only an element's width matters to the banks, so more types are accepted here than in kernels.
-_TYPE_BYTES = {**ELEMENT_BYTES, "e5m2": 1, "i8": 1, "f64": 8}
-_TYPE_ALIASES = {"fp32": "f32", "float": "f32", "float32": "f32", "fp8": "e4m3", "int8": "i8"}
+# Only an element's width matters to the banks, and an element must fill its bytes.
+_TYPES = tuple(name for name in ELEMENT_BITS if name not in NARROW_FLOATS[2:])
 
 
 def parse_element(dtype: str) -> tuple[str, int]:
     """Returns the type's canonical name and its size in bytes."""
-    dtype = plain_type(dtype)
-    with suppress(InputError):
-        dtype = parse_dtype(dtype)
-    name = one_of("type", _TYPE_ALIASES.get(dtype.strip().lower(), dtype), _TYPE_BYTES)
-    return name, _TYPE_BYTES[name]
+    name = parse_type(dtype, _TYPES)
+    return name, ELEMENT_BITS[name] // 8
 
 
 def parse_tile(tile: Extents) -> tuple[int, int]:

@@ -1,11 +1,18 @@
 """Counts the wavefronts of one instruction, from its addresses or over a layout."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
 from tiletune.cute.banks import accesses
-from tiletune.cute.banks.given_layout import given_tile, parse_given_layout, require_whole_vectors
+from tiletune.cute.banks.given_layout import (
+    element_of,
+    given_tile,
+    how_it_was_read,
+    parse_given_layout,
+    require_whole_vectors,
+)
 from tiletune.cute.hardware.copy_atoms import parse_smem_copy_atom
 from tiletune.cute.hardware.shared_memory import SharedMemory, shared_memory
 from tiletune.cute.layout.banks import Addresses, Phase, SharedInstruction, serve, wavefronts
@@ -119,7 +126,7 @@ def banks(
     if layout is None and tile is None:
         raise InputError("nothing to count: give addresses, a layout or a tile")
 
-    _, element_bytes = accesses.parse_element(dtype)
+    _, element_bytes = element_of(layout, dtype)
     given = parse_given_layout(layout, tile, swizzle, element_bytes)
     if given.layout.rank == 1:
         if access is not None:
@@ -127,6 +134,7 @@ def banks(
         return _count(memory, served, _lane_addresses(given, served, element_bytes))
 
     shape, offset, notes = given_tile(given)
+    notes += how_it_was_read(layout, given, element_bytes)
     name = _access_for(memory, served, access)
     swept = accesses.sweep(served, name, shape, element_bytes)
     require_whole_vectors(swept, offset)
@@ -138,8 +146,10 @@ def banks(
 
 
 def _ptx_name(instruction: str) -> str:
-    """Accepts the name of a CuTe ldmatrix atom in place of the PTX instruction."""
-    if "_LDSM_" not in instruction.upper():
+    """Accepts the name of a CuTe ldmatrix or stmatrix atom in place of the PTX instruction."""
+    if store := re.search(r"SM90_U(32|16)X([1248])_STSM_[NT]", instruction.upper()):
+        return f"stmatrix.x{int(store[1]) * int(store[2]) // 32}"
+    if "_LDSM_" not in instruction.upper() and "LdMatrix8x8x16b" not in instruction:
         return instruction
     return f"ldmatrix.x{parse_smem_copy_atom(instruction).matrices}"
 

@@ -5,20 +5,22 @@ import reprlib
 from collections.abc import Callable, Sequence
 from numbers import Integral
 
-from tiletune.cute.hardware.copy_atoms import parse_smem_copy_atom
+from tiletune.cute.check.builder import AUTO_STAGES, AUTO_STAGES_BESIDE_EPILOGUE
+from tiletune.cute.element_types import ELEMENT_BITS, bits_of_cpp_type, known_type, parse_type
+from tiletune.cute.hardware.copy_atoms import (
+    CACHE_ALWAYS,
+    CACHE_GLOBAL,
+    PLAIN_COPY,
+    parse_smem_copy_atom,
+)
+from tiletune.cute.hardware.cpp_names import operation_in
 from tiletune.cute.layout.algebra import coalesce, right_inverse
 from tiletune.cute.layout.layout import Layout
-from tiletune.cute.layout.notation import (
-    MAX_CHARACTERS,
-    is_layout,
-    parse_integers,
-    parse_layout,
-    plain_type,
-)
-from tiletune.cute.layout.smem_notation import named_swizzle, split_smem_layout
+from tiletune.cute.layout.notation import MAX_CHARACTERS, is_layout, parse_integers, parse_layout
+from tiletune.cute.layout.smem_notation import named_swizzle
+from tiletune.cute.layout.source_text import expression, parse_call
 from tiletune.cute.rules.rule import Pair, Triple
 from tiletune.model.errors import InputError, one_of
-from tiletune.model.operation import ELEMENT_BYTES, parse_dtype
 
 MAX_TILE_EXTENT = 4096
 MAX_COPY_THREADS = 4096
@@ -26,10 +28,13 @@ MAX_COPY_VALUES = 1024
 MAX_ATOMS = 1024
 MAX_SWIZZLE_FIELD = 31
 
-_INTEGER = re.compile(r"(?:cute::)?(?:_?(-?[0-9]+)|Int\s*<\s*(-?[0-9]+)\s*>)(?:\{\})?")
-_COPY_ATOM = re.compile(
-    r"(?:SM80_CP_ASYNC_\w+|UniversalCopy)\s*<\s*(?:\w+::)*(?:u?int([0-9]+)_t|(\w+))"
-)
+MAX_STAGES = 1024
+MAX_BYTES = 2**30
+
+_INTEGER = re.compile(r"_?(-?[0-9]+)|(?:Int|C|StageCount)\s*<\s*(-?[0-9]+)\s*>")
+_COPY_OPS = (CACHE_ALWAYS, CACHE_GLOBAL, PLAIN_COPY)
+# A mode of the MMA tile that is left to the atoms.
+_UNSET = ("_", "X", "Underscore", "None")
 
 
 def quoted(value: object) -> str:
@@ -57,7 +62,9 @@ def boolean(value: object) -> bool:
 
 def integer(value: object, least: int, most: int) -> int:
     number = value
-    if isinstance(value, str) and (match := _INTEGER.fullmatch(text(value))):
+    if isinstance(value, str) and (
+        match := _INTEGER.fullmatch(re.sub(r"\w+::", "", expression(text(value))))
+    ):
         number = int(match[1] or match[2])
     elif isinstance(value, float) and value.is_integer():
         number = int(value)
@@ -83,7 +90,7 @@ def integers(value: object, names: str, least: int, most: int) -> tuple[int, ...
 
 
 def dtype(value: object) -> str:
-    return parse_dtype(plain_type(text(value)))
+    return parse_type(expression(text(value)))
 
 
 def _layout(value: object, most: int) -> Layout:
@@ -109,6 +116,37 @@ def atom_layout(value: object) -> tuple[int, ...]:
     return integers([*items, 1] if len(items) == 2 else value, "MNK", 1, MAX_ATOMS)
 
 
+def mma_tile(value: object) -> list[Layout | None]:
+    """Each of M, N and K as a permutation, or None where it is left to the atoms."""
+    modes: Sequence[object] = value if isinstance(value, list | tuple) else ()
+    if isinstance(value, str):
+        modes = parse_call(text(value)).arguments or _items(value)
+    if len(modes) != 3:
+        raise InputError(f"{quoted(value)} is not 3 integers or layouts (M, N, K)")
+    return [None if mode is None or mode in _UNSET else _permutation(mode) for mode in modes]
+
+
+def _permutation(mode: object) -> Layout:
+    if not _is_layout(mode):
+        return Layout(integer(mode, 1, MAX_TILE_EXTENT), 1)
+    layout = _layout(mode, MAX_TILE_EXTENT)
+    if right_inverse(layout).size < layout.size:
+        raise InputError(f"{layout} is no permutation of 0 to {layout.size - 1}")
+    return coalesce(layout) if layout.size > 1 else Layout(1, 1)
+
+
+def stages(value: object) -> int | str:
+    """A count, or the canonical name of a builder's automatic one."""
+    call = parse_call(text(value) if isinstance(value, str) else "")
+    if call.name.lower() in ("auto", AUTO_STAGES.lower()):
+        return AUTO_STAGES
+    if call.name != "StageCountAutoCarveout" or len(call.arguments) != 1:
+        return integer(value, 1, MAX_STAGES)
+    if re.fullmatch(r"[\w\s<>()]*?sizeof\s*\([\w\s:]*Epi[\w:]*\s*\)[\s)]*", call.arguments[0]):
+        return AUTO_STAGES_BESIDE_EPILOGUE
+    return f"{call.name}<{integer(call.arguments[0], 0, MAX_BYTES)}>"
+
+
 def cluster(value: object) -> tuple[int, ...]:
     """CuTe's cluster shapes have a third extent, which is 1."""
     items = _items(value)
@@ -128,40 +166,47 @@ def copy_values(value: object) -> Pair | str:
     return str(layout)
 
 
-def copy_bits(value: object, most: int) -> int:
-    """A number, or a copy atom whose type has that width."""
-    if isinstance(value, str) and (atom := _COPY_ATOM.search(text(value))):
-        value = 8 * ELEMENT_BYTES[dtype(atom[2])] if atom[2] else atom[1]
-    return integer(value, 1, most)
+def _dsl_copy(pasted: str) -> tuple[object, str]:
+    bits = re.search(r"num_bits_per_copy\s*=\s*([0-9]+)\s*[,)]", pasted)
+    if not bits:
+        raise InputError("the copy atom needs num_bits_per_copy, as a number")
+    if "CopyUniversalOp" in pasted:
+        return bits[1], PLAIN_COPY
+    mode = re.search(r"CopyG2SOp\((?:\)|[^)]*\.(GLOBAL|ALWAYS)\b)", pasted)
+    if not mode:
+        raise InputError("CopyG2SOp needs LoadCacheMode.ALWAYS or LoadCacheMode.GLOBAL")
+    return bits[1], CACHE_GLOBAL if mode[1] == "GLOBAL" else CACHE_ALWAYS
+
+
+def copy_atom(value: object, most: int) -> tuple[int, str | None]:
+    """A number of bits, or a copy atom: its width, and its instruction."""
+    pasted = text(value) if isinstance(value, str) else ""
+    if re.search("CopyG2SOp|CopyUniversalOp", pasted):
+        given, instruction = _dsl_copy(pasted)
+        return integer(given, 1, most), instruction
+    call = operation_in(pasted)
+    if (name := call.name.removesuffix("_ZFILL")) not in _COPY_OPS:
+        return integer(value, 1, most), None
+    widths = set(map(bits_of_cpp_type, call.arguments))
+    if len(widths) != 1 or None in widths:
+        raise InputError(
+            f"{name} needs one type of a known width, such as uint128_t or uint_bit_t<64>, "
+            f"not {quoted(', '.join(call.arguments))}"
+        )
+    return integer(widths.pop(), 1, most), name
 
 
 def smem_copy_atom(value: object) -> str:
     """A UniversalCopy of single elements fits any layout, as DefaultCopy does."""
-    pasted = text(value)
-    plain = _COPY_ATOM.search(pasted)
-    is_scalar = (
-        plain
-        and plain[0].startswith("UniversalCopy")
-        and plain_type(plain[2] or "") in ELEMENT_BYTES
-    )
-    return parse_smem_copy_atom("DefaultCopy" if is_scalar else pasted).name
+    call = operation_in(text(value))
+    is_scalar = call.name == PLAIN_COPY and known_type(call.argument(0) or "") in ELEMENT_BITS
+    return parse_smem_copy_atom("DefaultCopy" if is_scalar else text(value)).name
 
 
-def swizzle(value: object, element: str | None) -> Triple:
+def swizzle(value: object, element_bits: int | None) -> Triple:
     """Parses B, M and S. The rules check whether CuTe accepts them."""
-    if isinstance(value, str) and (named := named_swizzle(text(value), _bytes_of(element))):
-        return named
-    bits, base, shift = integers(value, "BMS", -MAX_SWIZZLE_FIELD, MAX_SWIZZLE_FIELD)
+    named = isinstance(value, str) and named_swizzle(text(value), element_bits)
+    bits, base, shift = integers(named or value, "BMS", -MAX_SWIZZLE_FIELD, MAX_SWIZZLE_FIELD)
     if bits < 0 or base < 0:
         raise InputError(f"{quoted(value)} has a negative B or M")
     return bits, base, shift
-
-
-def smem_atom(value: object, element: str | None) -> tuple[str, Triple | None]:
-    """The layout, and the swizzle that it was pasted with."""
-    composed, layout = split_smem_layout(text(value), _bytes_of(element))
-    return str(layout), composed and swizzle(composed, element)
-
-
-def _bytes_of(element: str | None) -> int | None:
-    return ELEMENT_BYTES[element] if element else None

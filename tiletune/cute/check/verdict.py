@@ -1,22 +1,27 @@
-"""`check` and `check_file`, which apply the rules to a user's descriptions."""
+"""Applies the rules to a user's description."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
-from os import PathLike
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tiletune.cute.check.fields import read_description, with_implied_fields, write_description
+from tiletune.cute.check.builder import with_builder_picks
+from tiletune.cute.check.fields import FIELDS, with_defaults, write_description
 from tiletune.cute.check.files import read_descriptions
+from tiletune.cute.check.fixes import tried_fix
 from tiletune.cute.check.nearest import nearest_valid
+from tiletune.cute.check.settings import settings_between
 from tiletune.cute.hardware.mma_atoms import parse_mma_atom
+from tiletune.cute.hardware.umma import UMMA_ARCHS
 from tiletune.cute.rules import RULES, validate
 from tiletune.cute.rules.rule import Rule
+from tiletune.cute.rules.triton import TRITON
 from tiletune.model.description import Description
 from tiletune.model.finding import Finding
 
 # If one of these is left out, the kernel is taken not to use the feature.
-_OPTIONAL_FEATURES = {"cluster", "smem_offset", "buffers_sized_by", "val_layout"}
+_OPTIONAL_FEATURES = {"cluster", "smem_offset", "buffers_sized_by", "val_layout", "schedule"}
+_OPTIONAL_FEATURES |= {"language", "shared_bytes", *set(Description._fields).difference(FIELDS)}
 _WARP_LEVEL_FIELDS = {
     "mma_tile",
     "smem_atom",
@@ -26,6 +31,8 @@ _WARP_LEVEL_FIELDS = {
     "smem_copy_atom",
     "k_blocks_from",
 }
+# Triton's compiler chooses all of these, and a collective builder most.
+_COMPILERS_FIELDS = {*_WARP_LEVEL_FIELDS, "swizzle", "mma_atom", "atom_layout"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class Verdict:
         nearest: For an invalid description, the closest valid one, if there is any.
         changes: The fields in which `nearest` differs.
         line: The description's line in a JSON Lines file. Otherwise None.
+        picked: What a collective builder picks for the fields that were left to it.
     """
 
     valid: bool
@@ -47,64 +55,74 @@ class Verdict:
     nearest: dict[str, Any] | None
     changes: dict[str, Any]
     line: int | None = None
+    picked: dict[str, Any] = field(default_factory=dict)
+    # The changes as lines of TOML, which name only the operand that changes.
+    _settings: tuple[str, ...] = field(default=(), repr=False)
 
     def as_json(self) -> dict[str, Any]:
         """Returns what `tiletune check --json` prints."""
-        return asdict(self) | {"findings": [finding._asdict() for finding in self.findings]}
+        fields = {name: value for name, value in asdict(self).items() if name != "_settings"}
+        return fields | {"findings": [finding._asdict() for finding in self.findings]}
+
+
+def changed_settings(verdict: Verdict) -> tuple[str, ...]:
+    return verdict._settings
 
 
 def _concerns(rule: Rule, kernel: Description, missing: list[str]) -> bool:
     """Whether a rule that could not be applied is relevant to this kind of kernel."""
+    atom = parse_mma_atom(kernel.mma_atom) if kernel.mma_atom else None
+    if rule.topic == "blackwell":
+        if atom and atom.umma:
+            return atom.ctas == 2 or "cluster" not in missing
+        return not atom and kernel.arch in UMMA_ARCHS and kernel.language != TRITON
     if _OPTIONAL_FEATURES.intersection(missing):
         return False
-    if not kernel.mma_atom:
+    if rule.topic == "builder" and not (kernel.schedule or kernel.auto_stages):
+        return False
+    if rule.name == "shared-memory" and kernel.shared_bytes is not None:
+        return False
+    if kernel.language == TRITON or (kernel.schedule and atom):
+        return not _COMPILERS_FIELDS.intersection(missing)
+    if not atom:
         return True
-    if parse_mma_atom(kernel.mma_atom).is_wgmma:
+    if atom.reads_smem:
         return not _WARP_LEVEL_FIELDS.intersection(missing)
     return rule.topic != "tma" and not rule.name.startswith("tma")
 
 
-def _judge(given: Description, line: int | None = None) -> Verdict:
-    kernel = with_implied_fields(given)
+def _differences(before: Description, after: Description) -> dict[str, Any]:
+    old = write_description(before)
+    return {name: new for name, new in write_description(after).items() if new != old.get(name)}
+
+
+def judge(given: Description, line: int | None = None, own: Sequence[Finding] = ()) -> Verdict:
+    """`own` are the findings of a kernel file itself, which no edit of a description clears."""
+    stated = with_defaults(given)
+    kernel = with_builder_picks(stated)
     findings = validate(kernel)
-    valid = all(finding.severity != "error" for finding in findings)
     not_applied = {
         rule.name: missing
         for rule in RULES
         if (missing := rule.missing(kernel)) and _concerns(rule, kernel, missing)
     }
-    repaired = None if valid else nearest_valid(kernel)
-    if not repaired:
-        return Verdict(valid, findings, not_applied, None, {}, line)
-    before, after = write_description(kernel), write_description(repaired)
-    changes = {field: value for field, value in after.items() if value != before[field]}
-    return Verdict(valid, findings, not_applied, write_description(given) | changes, changes, line)
+    repaired = nearest_valid(stated) if any(x.severity == "error" for x in findings) else None
+    changes = _differences(stated, repaired) if repaired else {}
+    tried = [each._replace(fix=tried_fix(given, each, findings, changes)) for each in findings]
+    findings = sorted([*own, *tried], key=lambda finding: finding.severity != "error")
+    fields = write_description(given)
+    return Verdict(
+        all(finding.severity != "error" for finding in findings),
+        findings,
+        not_applied,
+        fields | changes if repaired else None,
+        changes,
+        line,
+        _differences(stated, kernel),
+        tuple(settings_between(fields, fields | changes)),
+    )
 
 
-def check(description: Mapping[str, object]) -> Verdict:
-    """Checks a kernel's tile, atoms and layouts against the static rules. It needs no GPU.
-
-    Args:
-        description: The fields of docs/check.md. Rules that need a missing field are skipped.
-
-    Raises:
-        InputError: A field is malformed or past a limit. The message names it.
-
-    Example:
-        >>> kernel = {"arch": "sm86", "dtype": "tf32", "tile": "256x64x32", "stages": 4}
-        >>> tiletune.check(kernel).findings[0].rule
-        'shared-memory'
-    """
-    return _judge(read_description(description))
-
-
-def check_file(path: str | PathLike[str]) -> Iterator[Verdict]:
-    """Checks each description in a file, as `check` does.
-
-    Args:
-        path: A TOML or JSON file of one description, or a JSON Lines file of many.
-
-    Raises:
-        InputError: The file is malformed. It is read whole first, so no verdict precedes this.
-    """
-    return (_judge(given, line) for line, given in read_descriptions(Path(path)))
+def check_descriptions(path: Path) -> Iterator[Verdict]:
+    """The whole file is read before the first verdict."""
+    return (judge(given, line) for line, given in read_descriptions(path))

@@ -5,7 +5,13 @@ from itertools import accumulate
 from operator import mul
 from typing import TypeAlias
 
-from tiletune.cute.layout.layout import Layout, LayoutError, concatenate, make_layout
+from tiletune.cute.layout.layout import (
+    Layout,
+    LayoutError,
+    concatenate,
+    make_layout,
+    make_ordered_layout,
+)
 
 # An integer n stands for n:1. A tuple acts on one mode each, and None leaves its mode alone.
 Tiler: TypeAlias = "Layout | int | tuple[Tiler, ...] | None"
@@ -169,9 +175,15 @@ def raked_product(block: Layout, tiler: Layout) -> Layout:
     return concatenate(*(concatenate(*pair[::-1]) for pair in _product_modes(block, tiler)))
 
 
-def tile_to_shape(block: Layout, shape: tuple[int, ...]) -> Layout:
-    """Repeats the block, along the first mode first, until its modes have the given sizes."""
+def tile_to_shape(
+    block: Layout, shape: tuple[int, ...], order: tuple[int, ...] | None = None
+) -> Layout:
+    """Repeats the block until its modes have the given sizes: along the first mode first, or in
+    the given order."""
     extents = _with_rank(block, len(shape)).extents
     if len(extents) > len(shape) or any(map(int.__mod__, shape, extents)):
         raise LayoutError(f"{block} does not divide the shape {'x'.join(map(str, shape))}")
-    return blocked_product(block, make_layout(tuple(map(int.__floordiv__, shape, extents))))
+    repeats = tuple(map(int.__floordiv__, shape, extents))
+    return blocked_product(
+        block, make_ordered_layout(repeats, order) if order else make_layout(repeats)
+    )

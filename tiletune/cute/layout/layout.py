@@ -115,6 +115,14 @@ def make_layout(shape: IntTuple, stride: "IntTuple | None" = None) -> Layout:
     return Layout(shape, stride)
 
 
+def make_ordered_layout(shape: tuple[int, ...], order: tuple[int, ...]) -> Layout:
+    """The compact layout whose fastest mode is the one with the lowest number in `order`."""
+    if len(set(order)) != len(shape) or len(order) != len(shape):
+        raise LayoutError(f"order {format_nested(order)} does not rank the {len(shape)} modes")
+    faster = ([x for x, at in zip(shape, order, strict=True) if at < own] for own in order)
+    return make_layout(shape, tuple(map(prod, faster)))
+
+
 def concatenate(*modes: Layout) -> Layout:
     """The layout whose modes are the given layouts."""
     return Layout(tuple(mode.shape for mode in modes), tuple(mode.stride for mode in modes))

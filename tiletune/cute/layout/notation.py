@@ -9,8 +9,10 @@ from tiletune.cute.layout.layout import (
     LayoutError,
     flatten,
     make_layout,
+    make_ordered_layout,
     nest_like,
 )
+from tiletune.cute.layout.source_text import expression
 from tiletune.cute.layout.swizzle import Swizzle
 
 MAX_CHARACTERS = 1000
@@ -18,22 +20,25 @@ MAX_DEPTH = 8
 # The limit on both a layout's size and its cosize.
 MAX_SIZE = 2**24
 
-_NOISE = re.compile(r"/\*.*?\*/|//[^\n]*|\bcute::|\{\s*\}|;\s*$", re.DOTALL)
-_STATIC_INTEGER = re.compile(r"\b(?:Int|C)\s*<\s*(-?[0-9]+)\s*>|\b_([0-9]+)\b")
-_TUPLE_OPENING = re.compile(r"\b(?:Shape|Stride|Tile|tuple|make_(?:shape|stride|tile))\s*[<(]")
-_CPP_LAYOUT = re.compile(r"(?:Layout|make_layout)(\(.*?)(?:,(?:Layout(Left|Right)))?\)")
-_SWIZZLE = r"(?:Swizzle|Sw|S)?\(?(-?[0-9]+),(-?[0-9]+),(-?[0-9]+)\)?"
+_STATIC_INTEGER = re.compile(
+    r"\b(?:(?:Int|C)\s*<|(?:integral_)?constant\s*<\s*int\s*,)\s*(-?[0-9]+)\s*>|\b_([0-9]+)\b"
+)
+_TUPLE_OPENING = re.compile(
+    r"\b(?:(?:(?:\w+::)*Gemm)?Shape|Stride|Step|Tile|tuple|make_(?:shape|stride|step|tile))\s*[<({]"
+)
+_KEYWORD = re.compile(r"\b(?:shape|stride|order)\s*=")
+_CPP_LAYOUT = re.compile(
+    r"(?:Layout|make_layout)(\(.*?)(?:,(?:LayoutLeft|GenColMajor|(LayoutRight|GenRowMajor)))?\)"
+)
+_ORDERED_LAYOUT = re.compile(r"make_ordered_layout(\(.*\))")
+_SWIZZLE_NAME = r"(?:Swizzle|Sw|S|make_swizzle)"
+_SWIZZLE = rf"{_SWIZZLE_NAME}?\(?(-?[0-9]+),(-?[0-9]+),(-?[0-9]+)\)?"
 _COMPOSED = (
     re.compile(rf"{_SWIZZLE}o(?:0o)?(.+)"),
-    re.compile(rf"(?:composition|ComposedLayout)\({_SWIZZLE},(?:0,)?(.+)\)"),
+    re.compile(
+        rf"(?:composition|ComposedLayout|make_composed_layout)\({_SWIZZLE},(?:0,)?(.+?),?\)"
+    ),
 )
-_CPP_TYPES = {"half_t": "f16", "bfloat16_t": "bf16", "tfloat32_t": "tf32", "float_e4m3_t": "e4m3"}
-
-
-def plain_type(text: str) -> str:
-    """Our name for a type as CuTe or PyTorch spells it."""
-    name = text.strip().rpartition("::")[2].removeprefix("torch.")
-    return _CPP_TYPES.get(name, name)
 
 
 def is_layout(text: str) -> bool:
@@ -45,11 +50,12 @@ def _plain(text: str) -> str:
     """The text with plain integers, round brackets only, and no spaces."""
     if len(text) > MAX_CHARACTERS:
         raise LayoutError(f"{len(text):,} characters are past the limit of {MAX_CHARACTERS:,}")
-    text = _STATIC_INTEGER.sub(lambda match: match[1] or match[2], _NOISE.sub("", text))
-    text = _TUPLE_OPENING.sub("(", text).translate(str.maketrans("<[>]", "(())"))
+    text = _STATIC_INTEGER.sub(lambda match: match[1] or match[2], expression(text))
+    text = _TUPLE_OPENING.sub("(", _KEYWORD.sub("", text)).translate(
+        str.maketrans("<[>]}", "(()))")
+    )
     # A space between digits stays, so that "8 8" is an error and not 88.
-    text = re.sub(r"(?<![0-9])\s+|\s+(?![0-9])", "", text)
-    return text[len("decltype(") : -1] if text.startswith("decltype(") else text
+    return re.sub(r"(?<![0-9])\s+|\s+(?![0-9])", "", text)
 
 
 def _nested(plain: str) -> IntTuple:
@@ -82,10 +88,16 @@ def _row_major(shape: IntTuple) -> Layout:
 
 
 def _layout(plain: str) -> Layout:
+    if ordered := _ORDERED_LAYOUT.fullmatch(plain):
+        arguments = _nested(ordered[1])
+        assert isinstance(arguments, tuple)
+        shape, order = arguments
+        flat = make_ordered_layout(flatten(shape), flatten(order))
+        return Layout(shape, nest_like(shape, iter(flatten(flat.stride))))
     if cpp := _CPP_LAYOUT.fullmatch(plain):
         arguments = _nested(f"{cpp[1]})")
         assert isinstance(arguments, tuple)
-        if cpp[2] == "Right":
+        if cpp[2]:
             (shape,) = arguments
             return _row_major(shape)
     else:
@@ -106,6 +118,10 @@ def _checked_layout(plain: str, text: str) -> Layout:
         ) from None
     if min(flatten(layout.stride)) < 0:
         raise LayoutError(f"{layout} has a negative stride")
+    return check_span(layout)
+
+
+def check_span(layout: Layout) -> Layout:
     if max(layout.size, layout.cosize) > MAX_SIZE:
         raise LayoutError(f"{layout} spans more than the limit of {MAX_SIZE:,} elements")
     return layout
@@ -120,7 +136,7 @@ def parse_layout(text: str) -> Layout:
 
 def parse_integers(text: str) -> tuple[int, ...]:
     """Reads a flat tuple, such as "(32,32,16)", "Tile<_32,_32,_16>" or "Swizzle<3,3,3>"."""
-    plain = re.sub(r"^(?:Swizzle|Sw|S)(?=\()", "", _plain(text), flags=re.IGNORECASE)
+    plain = re.sub(rf"^{_SWIZZLE_NAME}(?=\()", "", _plain(text), flags=re.IGNORECASE)
     if not re.fullmatch(r"(\()?-?[0-9]+(?:,-?[0-9]+)*(?(1)\))", plain):
         raise LayoutError(f"{text!r} is not a list of integers")
     return tuple(map(int, plain.strip("()").split(",")))
@@ -139,6 +155,8 @@ def split_swizzle(text: str) -> tuple[tuple[int, int, int] | None, Layout]:
     plain = _plain(text)
     for form in _COMPOSED:
         if match := form.fullmatch(plain):
+            if offset := re.match(r"(-?[0-9]+)(?:o|,[A-Za-z])", match[4]):
+                raise LayoutError(f"the offset between swizzle and layout is {offset[1]}, not 0")
             return (int(match[1]), int(match[2]), int(match[3])), _checked_layout(match[4], text)
     return None, _checked_layout(plain, text)
 

@@ -1,7 +1,13 @@
 """A tile coloured by bank, before and after its swizzle."""
 
 from tiletune.cute.banks import accesses, derive
-from tiletune.cute.banks.given_layout import given_tile, parse_given_layout, require_whole_vectors
+from tiletune.cute.banks.given_layout import (
+    element_of,
+    given_tile,
+    how_it_was_read,
+    parse_given_layout,
+    require_whole_vectors,
+)
 from tiletune.cute.banks.tile_access import Offset, TileAccess
 from tiletune.cute.hardware.shared_memory import shared_memory
 from tiletune.cute.layout.banks import bank_of, format_lanes, format_ways, serve
@@ -42,7 +48,7 @@ def draw_banks(
     if tile is None and layout is None:
         raise InputError("nothing to draw: give a tile or a layout")
     memory = shared_memory(arch)
-    dtype, element_bytes = accesses.parse_element(dtype)
+    dtype, element_bytes = element_of(layout, dtype)
     access = accesses.parse_access(memory, access)
     given = parse_given_layout(layout, tile, swizzle, element_bytes)
     shape, before, _ = given_tile(SwizzledLayout(NO_SWIZZLE, given.layout))
@@ -65,7 +71,8 @@ def draw_banks(
         _, after, transposed = given_tile(given)
         require_whole_vectors(read, after)
         spelled = f"After: {given}" if given.swizzle.bits else f"Layout: {given.layout}"
-        notes = [spelled, *transposed, *accesses.caveats(memory, access, read)]
+        notes = [spelled, *transposed, *how_it_was_read(layout, given, element_bytes)]
+        notes += accesses.caveats(memory, access, read)
 
     stages = {"Before": before, "After": after}
     if layout is not None and not given.swizzle.bits:

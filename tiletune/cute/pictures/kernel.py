@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import cast
 
-from tiletune.cute.check.fields import read_description, with_implied_fields
+from tiletune.cute.check.fields import read_description, with_implied_fields, write_description
 from tiletune.cute.check.files import read_descriptions
 from tiletune.cute.hardware.copy_atoms import parse_smem_copy_atom
 from tiletune.cute.hardware.mma_atoms import parse_mma_atom
@@ -99,7 +99,7 @@ def _banks(kernel: Description, operand: str, window: Extents) -> Picture:
 def _mma(kernel: Description, operand: str, window: Extents) -> Picture:
     if not kernel.mma_atom or not kernel.atom_layout:
         raise InputError("it needs mma_atom and atom_layout")
-    arguments = kernel.mma_atom, kernel.atom_layout, kernel.mma_tile
+    arguments = kernel.mma_atom, kernel.atom_layout, write_description(kernel).get("mma_tile")
     # A WGMMA may hold neither operand in registers, so its accumulators are drawn too.
     matrix = None if parse_mma_atom(kernel.mma_atom).is_wgmma else operand
     return draw_mma(*arguments, matrix=matrix, window=window)

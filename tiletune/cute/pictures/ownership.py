@@ -1,8 +1,11 @@
 """Which thread holds which element, in one step of a TiledMMA or a TiledCopy."""
 
+import re
 from math import prod
 
 from tiletune.cuda.architectures import MAX_THREADS, WARP_THREADS
+from tiletune.cute.check.reading import read_field
+from tiletune.cute.check.values import mma_tile as read_mma_tile
 from tiletune.cute.hardware.mma_atoms import parse_mma_atom
 from tiletune.cute.layout.algebra import composition, right_inverse
 from tiletune.cute.layout.banks import format_lanes
@@ -36,16 +39,20 @@ def draw_mma(
     Args:
         mma_atom: CuTe's name of the atom, such as "SM80_16x8x16_F32F16F16F32_TN".
         atom_layout: The atoms along M, N and K, or a CuTe layout that numbers them.
-        mma_tile: The MMA tile's M, N and K. The default is what the atoms cover.
+        mma_tile: The MMA tile's M, N and K, each an extent or a permutation. The default is what
+            the atoms cover.
         matrix: "A", "B" or "C". The default is all three.
         window: The most rows and columns of cells to draw in each panel.
     """
     atom = parse_mma_atom(mma_atom)
     if finding := no_such_atom(Description(mma_atom=atom.name)):
         raise InputError(f"mma-atom is no instruction. {finding.message.removesuffix('.')}")
+    if atom.umma:
+        raise InputError("no thread holds a UMMA's matrices: they are in shared and tensor memory")
     counts, order = _parse_atom_layout(atom_layout)
     step = atom.step(counts)
-    tile = step if mma_tile is None else _triple("mma-tile", mma_tile)
+    permutations = _parse_mma_tile(mma_tile, step)
+    tile = permutations[0].size, permutations[1].size, permutations[2].size
     _check_threads("atom-layout", atom.threads * prod(counts))
     if any(extent % covered for extent, covered in zip(tile, step, strict=True)):
         raise InputError(
@@ -58,11 +65,12 @@ def draw_mma(
         if name not in chosen:
             continue
         one_atom = atom.tiling(name)
-        if one_atom.values == prod(one_atom.tiler):
+        if atom.is_wgmma and one_atom.values == prod(one_atom.tiler):
             notes.append(f"No thread holds {name}: the instruction reads it from shared memory.")
             continue
         down, across = ("mnk"[axis] for axis in axes)
         tiling = _renumber(atom.tiled(name, counts, tile), order)
+        tiling = _permute(tiling, *(permutations[axis] for axis in axes))
         panels.append(_panel(name, (down, across), tiling, window))
         if (copies := prod(counts) // prod(counts[axis] for axis in axes)) > 1:
             notes.append(f"{copies} threads hold each element of {name}; the first is shown.")
@@ -112,6 +120,23 @@ def _renumber(tiling: Tiling, order: Layout) -> Tiling:
     return Tiling(concatenate(concatenate(lanes, ordered), values), tiling.tiler)
 
 
+def _parse_mma_tile(given: Extents | None, step: tuple[int, int, int]) -> list[Layout]:
+    """The permutation of each of M, N and K. That of a plain extent is the identity."""
+    if given is None:
+        return [Layout(extent, 1) for extent in step]
+    if not re.search(r"[Ll]ayout|:\s*\(|\b(_|X|Underscore|None)\b", str(given)):
+        return [Layout(extent, 1) for extent in parse_extents("mma-tile", given, "MxNxK")]
+    modes = read_field("mma-tile", given, read_mma_tile)
+    return [mode or Layout(extent, 1) for mode, extent in zip(modes, step, strict=True)]
+
+
+def _permute(tiling: Tiling, rows: Layout, columns: Layout) -> Tiling:
+    if rows.rank == columns.rank == 1:
+        return tiling
+    places = concatenate(rows, composition(Layout(columns.size, rows.size), columns))
+    return Tiling(composition(places, tiling.layout_tv), tiling.tiler)
+
+
 def _panel(name: str, axis_names: tuple[str, str], tiling: Tiling, window: Extents) -> Panel:
     if tiling.threads * tiling.values > MAX_THREAD_VALUES:
         raise InputError(
@@ -151,11 +176,6 @@ def _run(owners: Owners, extent: int, axis: int) -> int:
         return True
 
     return next(length for length in range(extent, 0, -1) if extent % length == 0 and holds(length))
-
-
-def _triple(field: str, given: Extents) -> tuple[int, int, int]:
-    m, n, k = parse_extents(field, given, "MxNxK")
-    return m, n, k
 
 
 def _check_threads(field: str, threads: int) -> None:

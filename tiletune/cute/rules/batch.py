@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import compress, repeat
+from operator import is_
 from typing import Any, NamedTuple
 
 from tiletune.cute.rules.rule import MEMO_ENTRIES, Rule
@@ -27,10 +29,14 @@ class _Batch(NamedTuple):
         return found
 
 
-@lru_cache(maxsize=16)
-def _batches(rules: tuple[Rule, ...]) -> list[_Batch]:
+@lru_cache(maxsize=64)
+def _batches(rules: tuple[Rule, ...], is_unknown: tuple[bool, ...]) -> list[_Batch]:
+    """Drops the rules that lack a field, which is the same for most configs of a family."""
+    unknown = set(compress(Description._fields, is_unknown))
     batches: list[_Batch] = []
     for position, rule in sorted(enumerate(rules), key=lambda pair: -len(pair[1].reads)):
+        if unknown.intersection(rule.needs):
+            continue
         # Take the last batch that fits: it reads the fewest fields, so has the fewest keys.
         fitting = (b for b in reversed(batches) if set(rule.reads) <= set(b.rules[0][1].reads))
         if (batch := next(fitting, None)) is None:
@@ -41,7 +47,7 @@ def _batches(rules: tuple[Rule, ...]) -> list[_Batch]:
 
 def apply_rules(rules: tuple[Rule, ...], description: Description) -> list[Finding]:
     found: list[tuple[Rank, Finding]] = []
-    for batch in _batches(rules):
+    for batch in _batches(rules, tuple(map(is_, description, repeat(None)))):
         known = batch.answers.get(batch.key(description))
         found += batch.ask(description) if known is None else known
     return [finding for _, finding in sorted(found)]

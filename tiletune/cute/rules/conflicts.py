@@ -3,24 +3,27 @@
 from functools import lru_cache
 
 from tiletune.cuda.architectures import WARP_THREADS
+from tiletune.cute.element_types import ELEMENT_BYTES
 from tiletune.cute.hardware.copy_atoms import COPY_BITS, parse_smem_copy_atom
+from tiletune.cute.hardware.mma_atoms import parse_mma_atom
 from tiletune.cute.hardware.shared_memory import MATRIX_ROWS, shared_memory
 from tiletune.cute.layout.banks import SharedInstruction, conflict_ways
 from tiletune.cute.layout.layout import Layout
 from tiletune.cute.layout.partition import Tiling
 from tiletune.cute.layout.swizzle import Swizzle
 from tiletune.cute.rules.layouts import (
+    Permutation,
     Vector,
     chunk_base,
     copy_vector,
     ldmatrix_vector,
+    permutation_of,
     stage_of,
     swizzle_of,
     tiled_copy_of,
 )
 from tiletune.cute.rules.rule import Pair, Triple, Violation, warning
 from tiletune.cute.rules.smem_layout import vector_fault
-from tiletune.model.operation import ELEMENT_BYTES
 
 # Each lane's offset before the swizzle, for a few representative accesses.
 Accesses = tuple[tuple[int, ...], ...]
@@ -45,12 +48,15 @@ def _whole_vectors(smem_atom: str, extents: Pair, vector: Vector) -> Layout | No
 
 
 @lru_cache(maxsize=1 << 12)
-def _matrices(smem_atom: str, extents: Pair, vector: Vector) -> Accesses:
+def _matrices(smem_atom: str, extents: Pair, vector: Vector, order: Layout | None) -> Accesses:
     """However warps share the tile, each phase of ldmatrix reads eight neighbouring lines."""
     layout = _whole_vectors(smem_atom, extents, vector)
     if not layout:
         return ()
-    lines = layout[1 - vector.axis].offsets()[: 2 * MATRIX_ROWS]
+    lines = layout[1 - vector.axis].offsets()
+    if order and order.size <= len(lines):
+        lines = [lines[line] for line in order.offsets()]
+    del lines[2 * MATRIX_ROWS :]
     starts = layout[vector.axis].offsets()[:: vector.elements][:2]
     return tuple(
         tuple(start + line for line in lines[first : first + MATRIX_ROWS])
@@ -90,12 +96,19 @@ def read_bank_conflicts(
     smem_atom: str,
     smem_copy_atom: str,
     swizzle: Triple = (0, 0, 0),
+    mma_atom: str = "",
+    mma_tile: Triple | None = None,
+    mma_permutation: Permutation | None = None,
 ) -> Violation | None:
+    # Only the fragments of a tensor core are 8x8 matrices.
+    if mma_atom and parse_mma_atom(mma_atom).is_simt:
+        return None
     function = swizzle_of(swizzle)
     vector = ldmatrix_vector(dtype, parse_smem_copy_atom(smem_copy_atom).transposes)
     if not function or function.first_broken_vector(vector.elements) is not None:
         return None
-    accesses = _matrices(smem_atom, extents, vector)
+    order = permutation_of(operand, 1 - vector.axis, mma_tile, mma_permutation)
+    accesses = _matrices(smem_atom, extents, vector, order)
     ways = _ways(_LDMATRIX, accesses, function, dtype)
     if ways == 1:
         return None

@@ -4,7 +4,16 @@ from functools import lru_cache
 from math import gcd, prod
 
 from tiletune.cuda.architectures import MAX_THREADS
-from tiletune.cute.hardware.copy_atoms import COPY_BITS, MIN_CP_ASYNC_BITS
+from tiletune.cute.element_types import ELEMENT_BYTES
+from tiletune.cute.hardware.copy_atoms import (
+    CACHE_ALWAYS,
+    CACHE_GLOBAL,
+    CACHE_GLOBAL_BITS,
+    COPY_BITS,
+    MIN_CP_ASYNC_BITS,
+    PLAIN_COPY,
+    usual_copy_op,
+)
 from tiletune.cute.hardware.mma_atoms import parse_mma_atom
 from tiletune.cute.layout.algebra import coalesce, right_inverse
 from tiletune.cute.layout.layout import Layout
@@ -19,7 +28,6 @@ from tiletune.cute.rules.layouts import (
     value_layout,
 )
 from tiletune.cute.rules.rule import Pair, Triple, Violation, error, round_up, row_axis, warning
-from tiletune.model.operation import ELEMENT_BYTES
 
 
 def _matrix_extents(layout: Layout) -> Pair:
@@ -65,6 +73,24 @@ def no_such_copy(operand: str, copy_bits: int, dtype: str = "e4m3") -> Violation
         f"No instruction copies {operand}'s elements {copy_bits} bits at a time. "
         f"The widths are {', '.join(map(str, widths))}.",
         f"copy_bits = {min(widths, key=lambda bits: abs(bits - copy_bits))}",
+    )
+
+
+@error
+def no_such_cp_async(operand: str, copy_bits: int, copy_op: str) -> Violation | None:
+    least = {CACHE_GLOBAL: CACHE_GLOBAL_BITS, CACHE_ALWAYS: MIN_CP_ASYNC_BITS}.get(copy_op, 0)
+    if copy_bits >= least or copy_bits not in COPY_BITS:
+        return None
+    moves = (
+        "cp.async.cg moves only 16 bytes"
+        if copy_op == CACHE_GLOBAL
+        else "cp.async moves 4, 8 or 16 bytes"
+    )
+    return Violation(
+        f"{moves}, and {operand}'s {copy_op} has {copy_bits // 8}. CuTe stops at "
+        '"cp.async sizeof(TS) is not supported".',
+        f'copy_bits = "{usual_copy_op(copy_bits)}<uint{copy_bits}_t>", or '
+        f'copy_bits = "{copy_op}<uint{least}_t>"',
     )
 
 
@@ -199,8 +225,10 @@ def copy_exceeds_tile(
 
 
 @error
-def too_few_stages(operand: str, stages: int, copy_bits: int) -> Violation | None:
-    if stages > 1 or copy_bits < MIN_CP_ASYNC_BITS:
+def too_few_stages(
+    operand: str, stages: int, copy_bits: int, copy_op: str = ""
+) -> Violation | None:
+    if stages > 1 or (copy_op or usual_copy_op(copy_bits)) == PLAIN_COPY:
         return None
     return Violation(
         f"A cp.async pipeline fills one stage of {operand} while the MMAs read another, "

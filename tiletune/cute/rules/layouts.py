@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import lru_cache, wraps
 from typing import NamedTuple, ParamSpec, TypeVar, cast
 
+from tiletune.cute.element_types import ELEMENT_BYTES
 from tiletune.cute.hardware.copy_atoms import COPY_BITS, parse_smem_copy_atom
 from tiletune.cute.hardware.mma_atoms import parse_mma_atom
 from tiletune.cute.hardware.shared_memory import MATRIX_ROW_BYTES
@@ -15,13 +16,13 @@ from tiletune.cute.layout.notation import parse_layout
 from tiletune.cute.layout.partition import Matrix, Tiling, make_tiled_copy
 from tiletune.cute.layout.stage import SmemStage, make_stage
 from tiletune.cute.layout.swizzle import Swizzle
-from tiletune.cute.rules.rule import Pair, Triple
-from tiletune.model.operation import ELEMENT_BYTES
+from tiletune.cute.rules.rule import OPERANDS, Pair, Triple
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 ROW_AXIS, K_AXIS = 0, 1
+Permutation = tuple[str, str, str]
 
 
 def _memoised_or_none(build: Callable[P, T]) -> Callable[P, T | None]:
@@ -70,6 +71,17 @@ def fragments_of(operand: str, mma_atom: str, atom_layout: Triple, mma_tile: Tri
 @_memoised_or_none
 def smem_reads_of(fragments: Tiling, smem_copy_atom: str, dtype: str) -> Tiling:
     return parse_smem_copy_atom(smem_copy_atom).source(fragments, ELEMENT_BYTES[dtype])
+
+
+def permutation_of(
+    operand: str, axis: int, mma_tile: Triple | None, mma_permutation: Permutation | None
+) -> Layout | None:
+    """The MMA tile's permutation along an operand's rows or K. It lapses with a new extent."""
+    mode = 2 if axis == K_AXIS else OPERANDS.index(operand)
+    layout = (
+        parse_layout(mma_permutation[mode]) if mma_permutation and mma_permutation[mode] else None
+    )
+    return layout if layout and mma_tile and layout.size == mma_tile[mode] else None
 
 
 def copy_vector(dtype: str, copy_bits: int, major: str) -> Vector:

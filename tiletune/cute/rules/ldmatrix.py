@@ -1,10 +1,17 @@
 """Rules on the copy from shared memory into the MMA's fragments."""
 
+from tiletune.cute.element_types import ELEMENT_BYTES
 from tiletune.cute.hardware.copy_atoms import SMEM_COPY_ATOMS, parse_smem_copy_atom
-from tiletune.cute.hardware.mma_atoms import parse_mma_atom
-from tiletune.cute.rules.layouts import fragments_of
+from tiletune.cute.hardware.mma_atoms import MmaAtom, parse_mma_atom
+from tiletune.cute.layout.algebra import coalesce
+from tiletune.cute.rules.layouts import (
+    K_AXIS,
+    Permutation,
+    fragments_of,
+    ldmatrix_vector,
+    permutation_of,
+)
 from tiletune.cute.rules.rule import OPERANDS, Triple, Violation, error, row_axis, warning
-from tiletune.model.operation import ELEMENT_BYTES
 
 
 @error
@@ -16,6 +23,45 @@ def ldmatrix_cannot_transpose(operand: str, dtype: str, smem_copy_atom: str) -> 
         f"{atom.name} transposes 16-bit elements, and {operand}'s {dtype} elements have "
         f"{8 * ELEMENT_BYTES[dtype]} bits.",
         'smem_copy_atom = "DefaultCopy"',
+    )
+
+
+def _takes_ldmatrix(atom: MmaAtom) -> bool:
+    return not atom.is_simt and not atom.umma and atom.dtype != "f64"
+
+
+@error
+def ldmatrix_misfits_atom(operand: str, mma_atom: str, smem_copy_atom: str) -> Violation | None:
+    if not parse_smem_copy_atom(smem_copy_atom).matrices or _takes_ldmatrix(
+        parse_mma_atom(mma_atom)
+    ):
+        return None
+    return Violation(
+        f"{smem_copy_atom} gives each of four lanes 32 bits of a row, and {mma_atom} does not "
+        f"hold {operand} in that way.",
+        'smem_copy_atom = "DefaultCopy"',
+    )
+
+
+@error
+def permutation_breaks_ldmatrix(
+    operand: str, dtype: str, smem_copy_atom: str, mma_tile: Triple, mma_permutation: Permutation
+) -> Violation | None:
+    load = parse_smem_copy_atom(smem_copy_atom)
+    _, axis, width = ldmatrix_vector(dtype, load.transposes)
+    permutation = permutation_of(operand, axis, mma_tile, mma_permutation)
+    if not load.matrices or not permutation:
+        return None
+    run, step = coalesce(permutation).leaves[0]
+    if step == 1 and run % width == 0:
+        return None
+    name = "K" if axis == K_AXIS else row_axis(operand)
+    places = ", ".join(map(str, permutation.offsets()[:width]))
+    return Violation(
+        f"A row of ldmatrix is {width} neighbours along {name} of {operand}, but the MMA tile's "
+        f"permutation {permutation} takes them from {name} = {places}. "
+        'CuTe stops at "failed to vectorize".',
+        f'no permutation: mma_tile = {list(mma_tile)}, or smem_copy_atom = "DefaultCopy"',
     )
 
 
@@ -32,12 +78,13 @@ def ldmatrix_too_wide(
     fragments = fragments_of(operand, mma_atom, atom_layout, tile)
     element_bytes = ELEMENT_BYTES[mma.dtype]
     delivered = load.values(element_bytes)
-    if not fragments or fragments.values % delivered == 0:
+    if not fragments or not _takes_ldmatrix(mma) or fragments.values % delivered == 0:
         return None
     narrower = next(
         atom
         for atom in SMEM_COPY_ATOMS.values()
-        if atom.transposes == load.transposes and fragments.values % atom.values(element_bytes) == 0
+        if atom.transposes == load.transposes or not atom.matrices
+        if fragments.values % atom.values(element_bytes) == 0
     )
     axis = OPERANDS.index(operand)
     wider = list(tile)
@@ -57,7 +104,7 @@ def _k_blocks(
     """The K blocks that the main loop counts, and those in the ldmatrix view. (1, 1) if moot."""
     atom = parse_mma_atom(mma_atom)
     step = atom.step(atom_layout)[2]
-    if k_blocks_from != "mma" or atom.is_wgmma or tile[2] % mma_tile[2] or mma_tile[2] % step:
+    if k_blocks_from != "mma" or atom.reads_smem or tile[2] % mma_tile[2] or mma_tile[2] % step:
         return 1, 1
     return tile[2] // step, tile[2] // mma_tile[2]
 
@@ -76,7 +123,7 @@ def k_blocks_differ(
         f"of {step}), but the ldmatrix view has {in_view} (steps of MMA tile K = {mma_tile[2]}). "
         f"Blocks {in_view} to {counted - 1} read past the tile and write past the fragment: "
         "a fault or a wrong result, whatever the swizzle.",
-        f"an atom whose K equals the MMA tile's (now {step} and {mma_tile[2]}), or count the K "
+        f"an atom whose K equals the MMA tile's {mma_tile[2]}, or count the K "
         'blocks of each view by itself: k_blocks_from = "each"',
     )
 

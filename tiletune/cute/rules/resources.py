@@ -2,9 +2,11 @@
 
 from math import prod
 
-from tiletune.cuda.architectures import ARCHITECTURES, MAX_THREADS, MBARRIER_BYTES
+from tiletune.cuda.architectures import ARCHITECTURES, MAX_THREADS
+from tiletune.cute.element_types import ELEMENT_BYTES
 from tiletune.cute.hardware.copy_atoms import REGISTER_BYTES
 from tiletune.cute.hardware.mma_atoms import WGMMA_N_STEP, MmaAtom, parse_mma_atom
+from tiletune.cute.hardware.pipeline import stage_bytes
 from tiletune.cute.hardware.registers import (
     WGMMA_OVERHEAD_REGISTERS,
     registers_at_launch,
@@ -12,8 +14,8 @@ from tiletune.cute.hardware.registers import (
 )
 from tiletune.cute.rules.layouts import stage_of
 from tiletune.cute.rules.rule import OPERANDS, Triple, Violation, error, of_operand, warning
+from tiletune.cute.rules.triton import DEFAULT_WARPS, TRITON, triton_overflow
 from tiletune.model.description import PerOperand
-from tiletune.model.operation import ELEMENT_BYTES
 
 
 def _mma_threads(mma_atom: str, atom_layout: Triple, consumer_groups: int) -> int:
@@ -24,11 +26,11 @@ def _accumulator_registers(atom: MmaAtom, elements: int, threads: int) -> int:
     return elements * ELEMENT_BYTES[atom.accumulator] // (threads * REGISTER_BYTES)
 
 
-def _stage_elements(operand: str, tile: Triple, smem_atom: str | PerOperand[str]) -> int:
+def _with_padding(plain: int, operand: str, tile: Triple, smem_atom: str | PerOperand[str]) -> int:
     extents = tile[OPERANDS.index(operand)], tile[2]
     atom = of_operand(operand, smem_atom)
     stage = stage_of(atom, extents) if atom else None
-    return stage.pitch if stage else prod(extents)
+    return plain * stage.pitch // prod(extents) if stage else plain
 
 
 @error
@@ -60,28 +62,50 @@ def shared_memory(
     epilogue_bytes: int = 0,
     smem_atom: str | PerOperand[str] = "",
     smem_offset: int = 0,
+    auto_stages: str = "",
+    shared_bytes: int | None = None,
+    language: str = "",
+    num_warps: int = DEFAULT_WARPS,
+    a_major: str = "k",
+    b_major: str = "k",
 ) -> Violation | None:
-    a_bytes, b_bytes = (
-        _stage_elements(x, tile, smem_atom) * ELEMENT_BYTES[dtype] for x in OPERANDS
+    if shared_bytes is not None:
+        return None
+    if language == TRITON:
+        return triton_overflow(arch, dtype, tile, stages, num_warps, a_major + b_major)
+    plain = stage_bytes(dtype, tile, mma_atom)
+    stage = plain._replace(
+        a=_with_padding(plain.a, "A", tile, smem_atom),
+        b=_with_padding(plain.b, "B", tile, smem_atom),
     )
-    # A TMA pipeline has a "full" and an "empty" mbarrier for each stage.
-    barrier_bytes = 2 * MBARRIER_BYTES if mma_atom and parse_mma_atom(mma_atom).is_wgmma else 0
-    stage_bytes = a_bytes + b_bytes + barrier_bytes
     fixed_bytes = epilogue_bytes + smem_offset
-    needed = stages * stage_bytes + fixed_bytes
+    needed = stages * sum(stage) + fixed_bytes
     limit = ARCHITECTURES[arch].shared_bytes_per_block
     if needed <= limit:
         return None
-    items = f"{stages} stages x (A {a_bytes:,} + B {b_bytes:,}"
-    items += f" + barriers {barrier_bytes})" if barrier_bytes else ")"
+    items = f"{stages} stages x ({stage})"
     items += f" + epilogue {epilogue_bytes:,}" if epilogue_bytes else ""
     items += f" + offset {smem_offset:,}" if smem_offset else ""
-    fitting = (limit - fixed_bytes) // stage_bytes
+    picked = f" {auto_stages} leaves too little room beside its stages." if auto_stages else ""
+    fitting = (limit - fixed_bytes) // max(1, sum(stage))
     return Violation(
-        f"A CTA needs {needed:,} B of shared memory: {items}. The limit on {arch} is {limit:,} B.",
+        f"A CTA needs {needed:,} B of shared memory: {items}. The limit on {arch} is {limit:,} B."
+        f"{picked}",
         f"stages = {fitting}, or a smaller tile"
         if fitting > 0
-        else f"a smaller tile: even one stage takes {stage_bytes + fixed_bytes:,} B",
+        else f"a smaller tile: even one stage takes {sum(stage) + fixed_bytes:,} B",
+    )
+
+
+@error
+def shared_bytes_exceed_limit(arch: str, shared_bytes: int) -> Violation | None:
+    limit = ARCHITECTURES[arch].shared_bytes_per_block
+    if shared_bytes <= limit:
+        return None
+    return Violation(
+        f"The compiler asked for {shared_bytes:,} B of shared memory, and the limit on {arch} is "
+        f"{limit:,} B.",
+        f"compile with fewer stages or a smaller tile, to reach shared_bytes = {limit}",
     )
 
 
@@ -116,9 +140,9 @@ def register_spill(
     promotes: bool = False,
 ) -> Violation | None:
     threads = _mma_threads(mma_atom, atom_layout, consumer_teams)
-    if threads + producer_threads > MAX_THREADS:
-        return None
     atom = parse_mma_atom(mma_atom)
+    if atom.umma or threads + producer_threads > MAX_THREADS:
+        return None
     accumulator_elements = max(tile[0], atom.shape[0]) * tile[1] * atom_layout[2] * consumer_teams
     accumulators = _accumulator_registers(atom, accumulator_elements, threads)
     if promotes:

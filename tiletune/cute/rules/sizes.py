@@ -1,10 +1,11 @@
 """Rules on the problem's size. Only these run again for each problem."""
 
 from tiletune.cuda.architectures import TMA_PITCH_ALIGNMENT
+from tiletune.cute.element_types import ELEMENT_BYTES
 from tiletune.cute.hardware.copy_atoms import COPY_BITS
-from tiletune.cute.hardware.mma_atoms import parse_mma_atom
+from tiletune.cute.hardware.mma_atoms import element_bits, parse_mma_atom
+from tiletune.cute.hardware.schedules import SCHEDULES
 from tiletune.cute.rules.rule import OPERANDS, Triple, Violation, error, round_up, row_axis, warning
-from tiletune.model.operation import ELEMENT_BYTES
 
 _MIN_WAVE_EFFICIENCY = 0.7
 
@@ -23,7 +24,7 @@ def problem_not_divisible(
     if predicated:
         return None
     # TMA fills what lies past the end of K with zeros.
-    axes = "MN" if mma_atom and parse_mma_atom(mma_atom).is_wgmma else "MNK"
+    axes = "MN" if mma_atom and parse_mma_atom(mma_atom).reads_smem else "MNK"
     for axis, extent, step in zip(axes, problem, tile, strict=False):
         if extent % step:
             covered = round_up(extent, step)
@@ -57,16 +58,18 @@ def copy_row_pitch(
 
 @error
 def tma_row_pitch(
-    operand: str, mma_atom: str, dtype: str, problem: Triple, major: str = "k"
+    operand: str, mma_atom: str, dtype: str, problem: Triple, major: str = "k", schedule: str = ""
 ) -> Violation | None:
     axis, length = _row(operand, problem, major)
-    pitch = length * ELEMENT_BYTES[dtype]
-    if not parse_mma_atom(mma_atom).is_wgmma or pitch % TMA_PITCH_ALIGNMENT == 0:
+    bits = element_bits(dtype, mma_atom)
+    pitch, step = -(-length * bits // 8), 8 * TMA_PITCH_ALIGNMENT // bits
+    if not parse_mma_atom(mma_atom).reads_smem or length % step == 0:
         return None
-    step = TMA_PITCH_ALIGNMENT // ELEMENT_BYTES[dtype]
+    if schedule and not SCHEDULES[schedule].uses_tma:
+        return None
     return Violation(
         f"The row pitch of {operand} is {pitch:,} B ({axis} = {length:,}), "
-        f"and TMA needs a multiple of {TMA_PITCH_ALIGNMENT} B.",
+        f"and TMA needs a multiple of {TMA_PITCH_ALIGNMENT} B. cp.async takes narrower ones.",
         f"pad {axis} to {round_up(length, step):,}, or load with cp.async",
     )
 
@@ -84,10 +87,12 @@ def split_exceeds_k(problem: Triple, tile: Triple, split_k: int = 1) -> Violatio
 
 @warning
 def wasted_waves(
-    problem: Triple, tile: Triple, sm_count: int, split_k: int = 1
+    problem: Triple, tile: Triple, sm_count: int, split_k: int = 1, mma_atom: str = ""
 ) -> Violation | None:
     """Wave quantization: the last wave of CTAs leaves many SMs idle."""
     down, across = (-(-problem[axis] // tile[axis]) for axis in (0, 1))
+    # Each CTA of a pair has half of a tile.
+    down *= parse_mma_atom(mma_atom).ctas if mma_atom else 1
     tiles = down * across * split_k
     waves = -(-tiles // sm_count)
     busy = tiles / (waves * sm_count)

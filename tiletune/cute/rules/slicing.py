@@ -86,7 +86,7 @@ def ldmatrix_not_sliceable(
     uses_cute: bool = True,
 ) -> Violation | None:
     atom = parse_mma_atom(mma_atom)
-    if not uses_cute or atom.is_wgmma:
+    if not uses_cute or atom.reads_smem:
         return None
     fragments = fragments_of(operand, mma_atom, atom_layout, mma_tile or atom.step(atom_layout))
     reads = fragments and smem_reads_of(fragments, smem_copy_atom, atom.dtype)

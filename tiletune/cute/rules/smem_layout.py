@@ -3,9 +3,12 @@
 from math import gcd
 
 from tiletune.cuda.architectures import ARCHITECTURES
+from tiletune.cute.element_types import ELEMENT_BYTES
+from tiletune.cute.hardware.copy_atoms import SMEM_COPY_ATOMS, parse_smem_copy_atom
 from tiletune.cute.layout.algebra import complement
 from tiletune.cute.layout.layout import Layout, LayoutError
 from tiletune.cute.layout.notation import parse_layout
+from tiletune.cute.layout.stage import split_stages
 from tiletune.cute.layout.swizzle import Swizzle
 from tiletune.cute.rules.layouts import (
     K_AXIS,
@@ -66,13 +69,19 @@ def smem_atom_not_divisible(operand: str, extents: Pair, smem_atom: str) -> Viol
     atom = parse_layout(smem_atom)
     if stage_of(smem_atom, extents) or _overlaps(atom):
         return None
+    tile = f"the {extents[0]}x{extents[1]} {operand} tile"
+    if (stage := split_stages(atom)[0]) is not atom:
+        return Violation(
+            f"{atom} is a whole buffer, whose stages are {stage[0].size}x{stage[1].size}. "
+            f"tile_to_shape cannot repeat it over {tile}.",
+            _usual_atom(extents),
+        )
     sides = (*atom.extents, 1)[:2]
     grown = [
         f"tile {axis} = {round_up(extent, side)}"
         for axis, extent, side in zip((row_axis(operand), "K"), extents, sides, strict=True)
         if extent % side
     ]
-    tile = f"the {extents[0]}x{extents[1]} {operand} tile"
     if not grown:
         return Violation(
             f"tile_to_shape cannot repeat the smem atom {atom} over {tile}.", _usual_atom(extents)
@@ -99,6 +108,15 @@ def vector_fault(layout: Layout, vector: Vector) -> str | None:
     return None
 
 
+def _reader_along(major: str, dtype: str, smem_copy_atom: str) -> str:
+    """ldmatrix transposes only 16-bit elements, so other MN-major ones need plain loads."""
+    transposes = major != "k"
+    if transposes and ELEMENT_BYTES[dtype] != 2:
+        return "DefaultCopy"
+    wanted = parse_smem_copy_atom(smem_copy_atom).matrices, transposes
+    return next(name for name, a in SMEM_COPY_ATOMS.items() if (a.matrices, a.transposes) == wanted)
+
+
 @error
 def smem_atom_breaks_vector(
     operand: str,
@@ -122,7 +140,7 @@ def smem_atom_breaks_vector(
                 f"{operand}, but with the smem atom {parse_layout(smem_atom)} {fault}.",
                 _usual_atom(extents, vector.axis)
                 if agreed
-                else f"an smem_copy_atom that ends in LDSM_{'N' if major == 'k' else 'T'}, "
+                else f'smem_copy_atom = "{_reader_along(major, dtype, smem_copy_atom)}", '
                 "which reads along the axis that the copy writes",
             )
     return None

@@ -1,76 +1,108 @@
 """Rules on how MMA atoms cover the CTA tile."""
 
+from tiletune.cute.element_types import NARROW_FLOATS
 from tiletune.cute.hardware.mma_atoms import (
     MMA_SYNC_ATOMS,
     WGMMA_MAX_N,
     WGMMA_N_STEP,
+    MmaAtom,
+    atom_for_type,
     mma_sync_name,
+    nearest_wgmma_n,
     parse_mma_atom,
     wgmma_name,
 )
+from tiletune.cute.hardware.umma import KINDS
+from tiletune.cute.rules.blackwell import no_such_umma
 from tiletune.cute.rules.rule import Triple, Violation, error, round_up, warning
 
 _WARP_ROWS = 16
 
 
-def _nearest_wgmma_n(n: int) -> int:
-    return min(WGMMA_MAX_N, max(WGMMA_N_STEP, n - n % WGMMA_N_STEP))
+def _only_on(atom: MmaAtom) -> tuple[str, ...]:
+    """The architectures of an instruction that later ones do not inherit."""
+    if atom.umma:
+        return KINDS[atom.umma.kind].archs
+    if atom.generation >= 100:
+        return ("sm100", "sm103") if atom.generation == 100 else ("sm120", "sm121")
+    return ("sm90",) if atom.is_wgmma else ()
 
 
 @error
 def atom_not_on_arch(arch: str, mma_atom: str) -> Violation | None:
     atom = parse_mma_atom(mma_atom)
-    if atom.is_wgmma and arch != "sm90":
+    if (archs := _only_on(atom)) and arch not in archs:
+        what = "a WGMMA" if atom.is_wgmma else "a UMMA" if atom.umma else "a Blackwell"
         return Violation(
-            f"{mma_atom} is a WGMMA instruction. Only sm90 has those, and the target is {arch}.",
-            f'mma_atom = "{mma_sync_name(atom.dtype)}", or arch = sm90',
+            f"{mma_atom} is {what} instruction. Only {' and '.join(archs)} "
+            f"{'have' if archs[1:] else 'has'} those, and the target is {arch}.",
+            f'mma_atom = "{mma_sync_name(atom.dtype)}", or arch = {archs[0]}',
         )
     if atom.generation > int(arch.removeprefix("sm")):
         return Violation(
             f"{mma_atom} came with sm{atom.generation}, and the target is {arch}.",
-            f"arch = sm{atom.generation} or later, or a 16-bit type",
+            f"arch = sm{atom.generation} or later, or another atom",
         )
     return None
+
+
+def _has_mma_sync(atom: MmaAtom) -> bool:
+    if atom.generation != 120:
+        return atom.name in MMA_SYNC_ATOMS
+    return {atom.dtype, atom.b_dtype} <= set(NARROW_FLOATS) and atom.accumulator in ("f16", "f32")
+
+
+def _no_such_wgmma(atom: MmaAtom, atom_layout: Triple) -> Violation | None:
+    m, n, k = atom.shape
+    nearest = parse_mma_atom(wgmma_name(nearest_wgmma_n(n, atom.dtype), atom.dtype))
+    real_m, real_n, real_k = nearest.shape
+    if n != real_n:
+        integers = ", and of 16 past 32" if nearest.accumulator == "i32" else ""
+        return Violation(
+            f"Each warpgroup would take {n} columns, but a WGMMA's N is a multiple of "
+            f"{WGMMA_N_STEP} from {WGMMA_N_STEP} to {WGMMA_MAX_N}{integers}.",
+            f"atom N = {real_n}, which makes tile N = {real_n * atom_layout[1]}",
+        )
+    takes_f16 = atom.dtype in ("f16", *NARROW_FLOATS)
+    accumulates = atom.accumulator in (nearest.accumulator, takes_f16 and "f16")
+    pair = {atom.dtype, atom.b_dtype}
+    mixes = len(pair) == 1 or pair in ({"i8", "u8"}, {"e4m3", "e5m2"})
+    if (m, k) == (real_m, real_k) and accumulates and mixes:
+        return None
+    types = "" if mixes else f", takes no {atom.b_dtype}"
+    types += "" if takes_f16 and accumulates else f", and accumulates in {nearest.accumulator}"
+    return Violation(
+        f"There is no {atom.name}: a WGMMA of {atom.dtype} has M = {real_m} and "
+        f"K = {real_k}{types}.",
+        f'mma_atom = "{nearest.name}"',
+    )
 
 
 @error
-def no_such_atom(mma_atom: str, atom_layout: Triple = (1, 1, 1)) -> Violation | None:
+def no_such_atom(
+    mma_atom: str, atom_layout: Triple = (1, 1, 1), b_major: str = "k"
+) -> Violation | None:
     atom = parse_mma_atom(mma_atom)
-    if not atom.is_wgmma:
-        if atom.name in MMA_SYNC_ATOMS:
-            return None
-        return Violation(
-            f"No mma.sync instruction has the shape and types of {mma_atom}.",
-            f'mma_atom = "{mma_sync_name(atom.dtype)}"',
-        )
-    m, n, k = atom.shape
-    nearest = parse_mma_atom(wgmma_name(_nearest_wgmma_n(n), atom.dtype))
-    real_m, real_n, real_k = nearest.shape
-    if n != real_n:
-        return Violation(
-            f"Each warpgroup would take {n} columns, but a WGMMA's N is a multiple of "
-            f"{WGMMA_N_STEP} from {WGMMA_N_STEP} to {WGMMA_MAX_N}.",
-            f"atom N = {real_n}, which makes tile N = {real_n * atom_layout[1]}",
-        )
-    needs_f32 = atom.dtype in ("bf16", "tf32")
-    if (m, k) != (real_m, real_k) or (needs_f32 and atom.accumulator != "f32"):
-        return Violation(
-            f"There is no {mma_atom}: a WGMMA of {atom.dtype} has M = {real_m} and K = {real_k}"
-            f"{', and accumulates in f32' if needs_f32 else ''}.",
-            f'mma_atom = "{nearest.name}"',
-        )
-    return None
+    if atom.umma:
+        return no_such_umma(atom.umma, b_major)
+    if atom.is_wgmma:
+        return _no_such_wgmma(atom, atom_layout)
+    if atom.is_simt or _has_mma_sync(atom):
+        return None
+    return Violation(
+        f"No mma.sync instruction has the shape and types of {mma_atom}.",
+        f'mma_atom = "{mma_sync_name(atom.dtype)}"',
+    )
 
 
 @error
 def atom_type_differs(dtype: str, mma_atom: str) -> Violation | None:
     atom = parse_mma_atom(mma_atom)
-    if atom.dtype == dtype:
+    if atom.takes(dtype):
         return None
-    fitting = wgmma_name(atom.shape[1], dtype) if atom.is_wgmma else mma_sync_name(dtype)
     return Violation(
         f"The operands are {dtype}, but {mma_atom} reads their bits as {atom.dtype}.",
-        f'mma_atom = "{fitting}", or dtype = "{atom.dtype}"',
+        f'mma_atom = "{atom_for_type(atom, dtype)}", or dtype = "{atom.dtype}"',
     )
 
 
@@ -78,10 +110,10 @@ def _against_atoms(
     tile: Triple, mma_atom: str, atom_layout: Triple, idle_rows: bool
 ) -> Violation | None:
     atom = parse_mma_atom(mma_atom)
-    units = "warpgroup" if atom.is_wgmma else "warp"
+    units = "CTA pair" if atom.ctas == 2 else atom.unit
     for axis, extent, atom_extent, count in zip("MNK", tile, atom.shape, atom_layout, strict=True):
         step = atom_extent * count
-        is_short = axis == "M" and count == 1 and extent < step
+        is_short = axis == "M" and count == 1 and extent < step and not atom.umma
         fitting = round_up(extent, _WARP_ROWS if idle_rows and is_short else step)
         if extent == fitting:
             continue

@@ -119,12 +119,25 @@ struct Load {
   Value bits, threads, values;
 };
 
+template <class Operation, class... Rest>
+std::string operation_name(const cute::Copy_Traits<Operation, Rest...>&) {
+  return name_of<Operation>();
+}
+
+// A width alone stands for cp.async.ca, or below 32 bits for a plain load and store.
+inline Value copy_bits(const std::string& operation, int bits) {
+  std::string width = std::to_string(bits);
+  bool is_unusual = operation.find(bits < 32 ? "CP_ASYNC" : "CACHEGLOBAL") != operation.npos ||
+                    (bits >= 32 && operation == "UniversalCopy");
+  return is_unusual ? quote(operation + "<uint" + width + "_t>") : width;
+}
+
 // A TiledCopy keeps only the product of its thread and value layouts. This factors it again.
 template <class Atom, class ThreadValue, class Tiler>
 Load load(const cute::TiledCopy<Atom, ThreadValue, Tiler>&) {
   // An auto-vectorizing copy has no width of its own, and claims one bit.
   int bits = cute::size<1>(typename Atom::BitLayoutSrc{});
-  Load out{bits > 1 ? std::to_string(bits) : "", "", ""};
+  Load out{bits > 1 ? copy_bits(operation_name(Atom{}), bits) : "", "", ""};
   if constexpr (cute::rank_v<Tiler> <= 2 &&
                 std::is_same_v<Tiler, decltype(cute::product_each(cute::shape(Tiler{})))>) {
     ThreadValue place;
@@ -148,11 +161,6 @@ Load load(const cute::TiledCopy<Atom, ThreadValue, Tiler>&) {
   return out;
 }
 
-template <class Operation, class... Rest>
-std::string operation_name(const cute::Copy_Traits<Operation, Rest...>&) {
-  return name_of<Operation>();
-}
-
 template <class Atom>
 Value smem_copy_atom(const Atom& atom) {
   std::string name = operation_name(atom);
@@ -165,6 +173,11 @@ Value dtype() {
   if (std::is_same_v<T, cute::half_t>) return quote("f16");
   if (std::is_same_v<T, cute::bfloat16_t>) return quote("bf16");
   if (std::is_same_v<T, cute::tfloat32_t>) return quote("tf32");
+  if (std::is_same_v<T, float>) return quote("f32");
+  if (std::is_same_v<T, double>) return quote("f64");
+  if (std::is_same_v<T, int8_t>) return quote("i8");
+  if (std::is_same_v<T, uint8_t>) return quote("u8");
+  if (std::is_same_v<T, cute::float_e5m2_t>) return quote("e5m2");
   return std::is_same_v<T, cute::float_e4m3_t> ? quote("e4m3") : "";
 }
 
@@ -180,6 +193,38 @@ Value major_of(const Layout& layout, const char* rows) {
 template <class Mma>
 constexpr bool is_wgmma = cute::size(typename Mma::ThrID{}) == 128;
 
+// The name of a template leaves out its types, so an FMA's are added.
+template <class Mma>
+Value mma_atom() {
+  std::string name = name_of<typename Mma::MMA_Op>();
+  if (name != "UniversalFMA") return quote(name);
+  auto bare = [](const Value& type) {
+    return type.empty() ? type : type.substr(1, type.size() - 2);
+  };
+  std::string d =
+      std::is_integral_v<typename Mma::ValTypeD> ? "i32" : bare(dtype<typename Mma::ValTypeD>());
+  std::string a = bare(dtype<typename Mma::ValTypeA>());
+  return d.empty() || a.empty() ? "" : quote(name + "<" + d + ", " + a + ">");
+}
+
+// One mode of the MMA tile: its extent, or the layout that permutes it.
+template <class Mode>
+Value mma_tile_mode(const Mode& mode) {
+  if constexpr (cute::is_layout<Mode>::value) {
+    std::string shape, stride;
+    cute::for_each(cute::zip(cute::wrap(cute::flatten(mode.shape())),
+                             cute::wrap(cute::flatten(mode.stride()))),
+                   [&](auto leaf) {
+                     const char* comma = shape.empty() ? "" : ",";
+                     shape += comma + std::to_string(int(cute::get<0>(leaf)));
+                     stride += comma + std::to_string(int(cute::get<1>(leaf)));
+                   });
+    return quote("(" + shape + "):(" + stride + ")");
+  } else {
+    return std::to_string(int(cute::size(mode)));
+  }
+}
+
 template <class Tiler, class Mma, class SmemA, class SmemB>
 std::string shared_fields(const Tiler& tiler, const Mma& mma, const SmemA& sA, const SmemB& sB) {
   using cute::size;
@@ -194,12 +239,14 @@ std::string shared_fields(const Tiler& tiler, const Mma& mma, const SmemA& sA, c
   Smem a = smem(sA, m, k), b = smem(sB, n, k);
   return field("tile", list(m, n, k)) +
          field("stages", stages == size<2>(sB) ? std::to_string(stages) : "") +
-         field("mma_atom", quote(name_of<typename Mma::MMA_Op>())) +
+         field("mma_atom", mma_atom<Mma>()) +
          field("atom_layout",
                has_gaps ? "" : list(size<1>(atoms), size<2>(atoms), size<3>(atoms))) +
          (is_default
               ? ""
-              : field("mma_tile", list(size<0>(mma_tile), size<1>(mma_tile), size<2>(mma_tile)))) +
+              : field("mma_tile", "[" + mma_tile_mode(mma.template permutation_mnk<0>()) + ", " +
+                                      mma_tile_mode(mma.template permutation_mnk<1>()) + ", " +
+                                      mma_tile_mode(mma.template permutation_mnk<2>()) + "]")) +
          field("swizzle", a.swizzle, b.swizzle) + field("smem_atom", a.atom, b.atom);
 }
 
