@@ -28,5 +28,10 @@ def bytes_at(address: int, size: int) -> Any:
 
 
 def on_stream(handle: int) -> AbstractContextManager[Any]:
-    context: AbstractContextManager[Any] = torch.cuda.stream(torch.cuda.ExternalStream(handle))
+    context: AbstractContextManager[Any] = torch.cuda.stream(_stream_of(handle))
     return context
+
+
+@lru_cache(maxsize=1)
+def _stream_of(handle: int) -> Any:
+    return torch.cuda.ExternalStream(handle)

@@ -90,8 +90,8 @@ def moe_configs(
             for each in report.results
             if each.gpu == gpu and each.best
         }
-        if len(winners) < len(counts):
-            notes.append(f"No file was written for {gpu}: only {len(winners)} sizes have a winner.")
+        if report.state != "done" or len(winners) < len(counts):
+            notes.append(f"No file was written for {gpu}, since not every size was tuned.")
             continue
         path = Path(folder, installed.file_for(layer, gpu, family.triton_version))
         _write(path, dict(sorted(winners.items())))

@@ -2,6 +2,7 @@
 
 from functools import partial
 from importlib import import_module
+from math import inf
 from threading import Thread
 
 from tiletune.db.records import Scope
@@ -11,6 +12,7 @@ from tiletune.results.selection import are_two_files
 from tiletune.search.job.budgets.budget import Budget, trial_limit
 from tiletune.search.job.budgets.forecast import forecast
 from tiletune.search.job.budgets.time_shares import TimeShares, weigh
+from tiletune.search.job.compile_ahead import CompileAhead
 from tiletune.search.job.finals.final import hold_final
 from tiletune.search.job.finals.token_ranges import RangeBenchmarks
 from tiletune.search.job.history import History, forget_stale_trials, name_of, read_history
@@ -35,7 +37,7 @@ def search_all_sizes(job: RunningJob) -> None:
     if resolved.strategy == "guided" and target.gpus:
         # scikit-learn loads while the workers start, and not when the first results are in.
         Thread(target=import_module, args=["tiletune.search.strategies.learner"]).start()
-    screener = Screener(job)
+    screener, ahead = Screener(job), CompileAhead(job, list(due))
     ranges = RangeBenchmarks(job) if resolved.ranges and target.model else None
     reports = {}
     try:
@@ -50,7 +52,7 @@ def search_all_sizes(job: RunningJob) -> None:
             history = job.read(partial(read_history, job, scope, candidates.space))
             try:
                 if problem in due:
-                    _search(job, scope, candidates, history, shares.take(problem))
+                    _search(job, scope, candidates, history, shares.take(problem), ahead)
                     shares.search_ended()
                     history.settle_baseline()
                     if scope.gpu:
@@ -69,7 +71,12 @@ def search_all_sizes(job: RunningJob) -> None:
 
 
 def _search(
-    job: RunningJob, scope: Scope, candidates: Candidates, history: History, ends_at: float
+    job: RunningJob,
+    scope: Scope,
+    candidates: Candidates,
+    history: History,
+    ends_at: float,
+    ahead: CompileAhead,
 ) -> None:
     assert scope.problem
     resolved, space, tracker = job.resolved, candidates.space, job.tracker
@@ -93,7 +100,8 @@ def _search(
     if resolved.strategy == "exhaustive" and trials:
         tracker.forecast = forecast(trials, space.family, scope, job.cpus.size, job.gpus.size)
         tracker.publish()
-    SearchLoop(job, scope, candidates, study, history, budget).run()
+    ahead.begin(scope.problem, candidates, tries_all=trials == candidates.left and ends_at == inf)
+    SearchLoop(job, scope, candidates, study, history, budget, ahead).run()
 
 
 def record_family(job: RunningJob) -> None:

@@ -16,6 +16,7 @@ from tiletune.evaluator.workers.remote import StoppedError
 from tiletune.model.config import Config
 from tiletune.model.outcome import Failure, Timing
 from tiletune.search.job.budgets.budget import Budget
+from tiletune.search.job.compile_ahead import CompileAhead
 from tiletune.search.job.history import History, name_of
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.strategies.candidates import Candidates
@@ -39,9 +40,11 @@ class SearchLoop:
         study: ConfigStudy,
         history: History,
         budget: Budget,
+        ahead: CompileAhead,
     ) -> None:
         self._job, self._scope, self._candidates = job, scope, candidates
         self._study, self._history, self._budget = study, history, budget
+        self._ahead = ahead
         self._running: dict[Future[Any], _Trial] = {}
 
     def run(self) -> None:
@@ -73,6 +76,7 @@ class SearchLoop:
             config = self._study.ask()
             budget.begin(config.id)
             self._running[job.compile(config, self._scope)] = _Trial(config)
+        self._ahead.top_up(sum(not trial.binary for trial in self._running.values()))
         if budget.is_out_of_time:
             # Out of time: wait only for the trials that a GPU has started.
             self._running = {f: t for f, t in self._running.items() if not f.cancel() and t.binary}

@@ -18,7 +18,7 @@ from tiletune.evaluator.backends.python.errors import explain
 from tiletune.evaluator.backends.python.returned_outputs import Allocations, Output, ReturnedOutputs
 from tiletune.kernels.user.python.calling import BoundEntry, Caller, returned_tensors
 from tiletune.kernels.user.python.program import Functions, load
-from tiletune.kernels.user.python.triton_knobs import intercept_launches, setting
+from tiletune.kernels.user.python.triton_knobs import Setting, applying, intercept_launches
 from tiletune.model.errors import TiletuneError
 from tiletune.model.outcome import LaunchError
 from tiletune.model.python_kernel import Program, PythonLaunch
@@ -98,9 +98,10 @@ class _LoadedLauncher(Loaded):
         """Loads the kernels, and sees which of the launcher's allocations it returns."""
         self._caller = Caller(self._runtime.functions(self._is_fresh), self._launch)
         bound = self._bound(arguments)
-        with Allocations() as made, setting(bound.other_knobs, self._tuned_kernel) as applied:
+        self._setting = Setting(bound.other_knobs, self._runtime.program.tuned_kernel)
+        with Allocations() as made, applying(self._setting):
             result = bound.call()
-        if applied.launches < self._traced_launches and not self._is_fresh:
+        if self._setting.launches < self._traced_launches and not self._is_fresh:
             # It has kept a compiled kernel, which may be another config's.
             self.restart()
             return self._first_call(arguments)
@@ -115,7 +116,7 @@ class _LoadedLauncher(Loaded):
             with (
                 torch.cuda.use_mem_pool(_graph_pool()) if is_captured else nullcontext(),
                 outputs.allocations(targets, poisons=not is_captured),
-                setting(bound.other_knobs, self._tuned_kernel),
+                applying(self._setting),
             ):
                 result = bound.call()
             outputs.keep(targets, returned_tensors(bound.returned, result))
@@ -131,10 +132,6 @@ class _LoadedLauncher(Loaded):
             name: Output(arguments[name], *arguments[SIZES_OF][name])
             for name in self._launch.outputs
         }
-
-    @property
-    def _tuned_kernel(self) -> str:
-        return self._runtime.program.tuned_kernel
 
 
 def _tensor(address: int, dtype: str, shape: tuple[int, ...]) -> Any:

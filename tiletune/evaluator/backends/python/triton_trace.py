@@ -13,7 +13,7 @@ from tiletune.evaluator.compiler import Binary
 from tiletune.kernels.user.python.calling import Caller, returned_tensors
 from tiletune.kernels.user.python.program import load
 from tiletune.kernels.user.python.torch_tracing import STREAM_HANDLE, TracedTensors
-from tiletune.kernels.user.python.triton_knobs import setting
+from tiletune.kernels.user.python.triton_knobs import Setting, applying
 from tiletune.model.outcome import Failure
 from tiletune.model.python_kernel import PythonKernel
 from tiletune.model.user_kernel import STREAM
@@ -31,9 +31,9 @@ def trace(kernel: PythonKernel, cache: BinaryCache) -> Binary | Failure:
         with TracedTensors():
             caller = Caller(load(program, cache.folder), kernel.launch)
             bound = caller.bind({**traced_arguments(kernel.launch), STREAM: STREAM_HANDLE})
-            with setting(bound.other_knobs, program.tuned_kernel) as applied:
+            with applying(setting := Setting(bound.other_knobs, program.tuned_kernel)):
                 result = bound.call()
-            launches = applied.launches
+            launches = setting.launches
             returned_tensors(bound.returned, result)
         if not launched:
             return nothing_launched(kernel)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, wraps
 from typing import Any
 
@@ -24,6 +24,8 @@ class Setting:
     kernel: str = ""
     # How often a kernel was launched through Triton's JIT.
     launches: int = 0
+    # Choosing from a long autotune list takes a millisecond, and a graph has many launches.
+    chosen: dict[object, Any] = field(default_factory=dict)
 
     def knobs_for(self, kernel: Any) -> dict[str, Any]:
         """Launch options go with the other knobs or, if there are none, to every kernel."""
@@ -39,12 +41,12 @@ _setting = Setting({})
 
 
 @contextmanager
-def setting(knobs: Mapping[str, Any], kernel: str = "") -> Iterator[Setting]:
+def applying(setting: Setting) -> Iterator[None]:
     global _setting
     intercept_launches()
-    _setting = Setting(knobs, kernel)
+    _setting = setting
     try:
-        yield _setting
+        yield
     finally:
         _setting = Setting({})
 
@@ -88,22 +90,28 @@ def _with_knobs(run: Callable[..., Any]) -> Callable[..., Any]:
 
 def _run_one_config(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
     named = dict(zip(tuner.arg_names, arguments, strict=False))
-    listed = {name for each in tuner.configs for name in each.all_kwargs()}
-    passed = {name: keywords.pop(name) for name in listed & keywords.keys()}
-    prune = tuner.early_config_prune
-    if knobs := passed | _setting.knobs_for(tuner):
-        _restore_objects(knobs, tuner.configs)
-        config = _config_with(knobs, tuner.configs)
-        kept = prune([*tuner.configs, config], named, **keywords) if prune else [config]
-        if config.all_kwargs() not in [each.all_kwargs() for each in kept]:
-            raise PrunedError(name_of(tuner))
-    else:
-        config = (prune(tuner.configs, named, **keywords) if prune else tuner.configs)[0]
+    key = tuner, *(each for each in (named | keywords).items() if isinstance(each[1], int))
+    if key not in _setting.chosen:
+        _setting.chosen[key] = _choose(tuner, named, dict(keywords))
+    config = tuner.best_config = _setting.chosen[key]
     keywords |= config.all_kwargs()
     if config.pre_hook:
         config.pre_hook(named | keywords)
-    tuner.best_config = config
     return tuner.fn.run(*arguments, **{n: v for n, v in keywords.items() if n not in named})
+
+
+def _choose(tuner: Any, named: dict[str, Any], keywords: dict[str, Any]) -> Any:
+    listed = {name for each in tuner.configs for name in each.all_kwargs()}
+    passed = {name: keywords.pop(name) for name in listed & keywords.keys()}
+    prune = tuner.early_config_prune
+    if not (knobs := passed | _setting.knobs_for(tuner)):
+        return (prune(tuner.configs, named, **keywords) if prune else tuner.configs)[0]
+    _restore_objects(knobs, tuner.configs)
+    config = _config_with(knobs, tuner.configs)
+    kept = prune([*tuner.configs, config], named, **keywords) if prune else [config]
+    if config.all_kwargs() not in [each.all_kwargs() for each in kept]:
+        raise PrunedError(name_of(tuner))
+    return config
 
 
 def _restore_objects(knobs: dict[str, Any], listed: list[Any]) -> None:
@@ -119,7 +127,8 @@ def _config_with(knobs: dict[str, Any], listed: list[Any]) -> Any:
     """The nearest listed config gives the hook, and any value that the knobs lack."""
 
     def matches(config: Any) -> int:
-        return sum(config.all_kwargs().get(name) == value for name, value in knobs.items())
+        values = config.all_kwargs()
+        return sum(values.get(name) == value for name, value in knobs.items())
 
     nearest = max(listed, key=matches)
     values = nearest.all_kwargs() | knobs
