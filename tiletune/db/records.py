@@ -36,6 +36,11 @@ class Scope:
         return Scope(self.arch, self.operation, self.problem)
 
     @property
+    def of_builds(self) -> list["Scope"]:
+        """Where its builds and rejections may be stored: for every size, or for this one."""
+        return list(dict.fromkeys([self.for_any_problem, self.for_any_gpu]))
+
+    @property
     def operation_columns(self) -> dict[str, str]:
         operation = self.operation
         return {"arch": self.arch, "kind": operation.kind, "operation": operation.as_json()}

@@ -218,7 +218,7 @@ def _forbidden(outcomes: Outcomes, scope: Scope) -> set[str]:
     # Imported here, so that `best` of a built-in kernel does not wait for NumPy.
     from tiletune.db.queries.screenings import read_screenings
 
-    scopes = [scope.for_any_problem, Scope(scope.arch, scope.operation, scope.problem)]
+    scopes = scope.of_builds
     known = family_of(outcomes, scope.operation.kernel, scope)
     forbidding = [
         each.rejections.by_rules(OWN_VIOLATIONS)

@@ -72,7 +72,7 @@ def without_voided(
 
 def has_failed(outcomes: Outcomes, config: Config, scope: Scope, version: str = "") -> bool:
     """Whether today's binary failed in this scope by its own fault, or was wrong in any."""
-    failures = outcomes.failures([scope, scope.for_any_problem], config_id=config.id)
+    failures = outcomes.failures([scope, *scope.of_builds], config_id=config.id)
     return bool(wrong_result(outcomes, config, scope.operation, version)) or any(
         not each.failure.may_be_the_machines and is_current(outcomes, each) for each in failures
     )

@@ -65,7 +65,7 @@ def study(
         latest = {
             trial.config: trial
             for trial in trials
-            if trial.scope in (scope, scope.for_any_gpu, scope.for_any_problem)
+            if trial.scope in (scope, *scope.of_builds)
             and (trial.status != Status.COMPILED or not scope.gpu)
         }
         for config, trial in latest.items():

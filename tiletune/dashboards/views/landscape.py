@@ -61,7 +61,7 @@ class Trials:
 def read_trials(outcomes: Outcomes, scope: Scope) -> Trials:
     """The current trials: timed ones, fastest first, and then failed ones."""
     timed = list(islice(outcomes.measurements([scope]), MAX_TRIALS))
-    failed = list(islice(outcomes.failures([scope, scope.for_any_problem]), MAX_TRIALS))
+    failed = list(islice(outcomes.failures([scope, *scope.of_builds]), MAX_TRIALS))
     trials: list[Stored] = [*without_voided(outcomes, timed), *failed]
     current = current_by_job(outcomes, trials)
     is_cut = len(timed) == MAX_TRIALS
@@ -133,7 +133,7 @@ def heat_map(
         knobs = trial.config.knobs
         if all(knobs.get(name) == centre.knobs[name] for name in held):
             places[knobs.get(x), knobs.get(y)].append(trial)
-    judged_in = [scope.for_any_problem, Scope(scope.arch, scope.operation, scope.problem)]
+    judged_in = scope.of_builds
     rejected = [each.rejections for each in rejected_in(outcomes, judged_in)]
 
     def cell(at: tuple[KnobValue, KnobValue]) -> HeatCell:

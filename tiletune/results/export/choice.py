@@ -63,4 +63,4 @@ class ResultFilter:
 
 def with_wider(scope: Scope) -> list[Scope]:
     """The scope, and the wider ones whose outcomes apply to it too."""
-    return [scope, Scope(scope.arch, scope.operation, scope.problem), scope.for_any_problem]
+    return [scope, *scope.of_builds]

@@ -61,7 +61,7 @@ def working(outcomes: Outcomes, family: str, scopes: Iterable[Scope], enough: in
 
 
 def compiled(outcomes: Outcomes, family: str, scope: Scope, most: int) -> list[Stored]:
-    built = islice(outcomes.builds([scope.for_any_problem]), most)
+    built = islice(outcomes.builds(scope.of_builds), most)
     return [each for each in built if each.config.family == family]
 
 

@@ -213,7 +213,7 @@ def _elsewhere(current: Current, shown: Stored | None) -> list[Mapping[str, obje
 
 def _explain(outcomes: Outcomes, subject: Subject, db: Location) -> Explanation:
     config, scope, shown, current, problem = subject
-    builds = [stored.build for stored in current.built if stored.scope == scope.for_any_problem]
+    builds = [stored.build for stored in current.built if stored.scope in scope.of_builds]
     family = family_of(outcomes, config.family, scope)
     by_rules = rule_findings(family, config, scope)
     findings = (by_rules or []) + (judge_build(builds[-1], by_rules or []) if builds else [])
