@@ -287,6 +287,7 @@ def test_sound_kernels_have_no_findings(kernel):
         SIMT,
         SIMT
         | {"dtype": "f16", "copy_values": [8, 1], "copy_threads": "(16,16)", "tile": "128x128x16"},
+        BUILDER | {"tile": [128, 96, 64], "b_major": "n"},
         TRITON,
         TRITON | {"stages": 9, "shared_bytes": 32768},
         AMPERE | {"copy_bits": CG(128)},

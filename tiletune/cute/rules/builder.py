@@ -23,9 +23,11 @@ from tiletune.cute.hardware.schedules import (
     resolve,
 )
 from tiletune.cute.hardware.umma import KINDS, UMMA_ARCHS
-from tiletune.cute.layout.layout import Layout
+from tiletune.cute.layout.algebra import tile_to_shape
+from tiletune.cute.layout.notation import parse_layout
 from tiletune.cute.layout.smem_notation import SWIZZLE_ATOM_ROWS, TMA_SWIZZLE_BYTES
 from tiletune.cute.layout.swizzle import Swizzle
+from tiletune.cute.rules.layouts import K_AXIS, ROW_AXIS, plain_smem_atom
 from tiletune.cute.rules.rule import Pair, Triple, Violation, error, round_up, row_axis
 
 MIN_STAGES = 2
@@ -199,10 +201,16 @@ def builder_stages_not_sliceable(
     row_bytes = (k if major == "k" else rows) * bits // 8
     modes = (b for b, width in enumerate(TMA_SWIZZLE_BYTES) if row_bytes % width == 0)
     swizzle = Swizzle(max(modes, default=0), 4, 3)
-    if not swizzle.straddling_mode(Layout(stages, rows * k)):
+    width = 8 * TMA_SWIZZLE_BYTES[swizzle.bits] // bits
+    smem_atom = parse_layout(plain_smem_atom(K_AXIS if major == "k" else ROW_AXIS, width))
+    if rows % smem_atom[0].size or k % smem_atom[1].size:
+        return None
+    # The builder repeats an MN-major atom along K first.
+    whole = tile_to_shape(smem_atom, (rows, k, stages), (1, 2, 3) if major == "k" else (2, 1, 3))
+    if not swizzle.straddling_mode(whole):
         return None
     return Violation(
-        f"{operand}'s {stages} stages of {rows * k:,} elements are not in step with the builder's "
+        f"{operand}'s {stages} stages of {rows}x{k} are not in step with the builder's "
         f"{swizzle}, whose pattern repeats every {swizzle.period:,}. CuTe stops at a "
         '"Divisibility Condition".',
         f"tile {row_axis(operand)} = {round_up(extents[0], 2 * SWIZZLE_ATOM_ROWS * atom.ctas)}",
