@@ -6,7 +6,7 @@ import pytest
 
 from tests.dashboards.made_up import CRASHED, REJECTED, SHAPE, UNCOMPILED, WINNER
 from tests.support.store import SM90, made_up_job
-from tiletune.dashboards.charts.plot import Axis
+from tiletune.dashboards.charts.plot import PlotAxis
 from tiletune.dashboards.mistakes import without_flags
 from tiletune.dashboards.views.config_history import config_history
 from tiletune.dashboards.views.importance import explained_share, knob_effects
@@ -123,10 +123,10 @@ def test_winners_are_sorted_across_pages(filled, column, descending, times_us):
 
 
 def test_an_axis_has_round_ticks_and_places_values_between_its_ends():
-    linear, logarithmic = Axis.from_zero("", [3, 47]), Axis.logarithmic("", [2, 700])
+    linear, logarithmic = PlotAxis.from_zero("", [3, 47]), PlotAxis.logarithmic("", [2, 700])
     assert (linear.ticks, linear.percent(10)) == ([0, 10, 20, 30, 40, 50], 20)
     assert (logarithmic.ticks, logarithmic.percent(100)) == ([1, 10, 100, 1000], 66.67)
-    assert Axis.from_zero("", [0]).percent(0) == Axis.logarithmic("", [10]).percent(10) == 0
+    assert PlotAxis.from_zero("", [0]).percent(0) == PlotAxis.logarithmic("", [10]).percent(10) == 0
 
 
 def test_a_flag_becomes_a_field_but_not_in_a_command():

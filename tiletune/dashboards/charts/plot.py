@@ -11,7 +11,7 @@ _MOST_TICKS = 7
 
 
 @dataclass(frozen=True)
-class Axis:
+class PlotAxis:
     title: str
     # The first and the last are its ends.
     ticks: Sequence[float]
@@ -54,8 +54,8 @@ class Series:
 
 
 class Plot(NamedTuple):
-    x: Axis
-    y: Axis
+    x: PlotAxis
+    y: PlotAxis
     series: Sequence[Series]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from itertools import pairwise
 
-from tiletune.dashboards.charts.plot import Axis, Plot, Point, Series, speed_in_words
+from tiletune.dashboards.charts.plot import Plot, PlotAxis, Point, Series, speed_in_words
 from tiletune.dashboards.rendering import config_link
 from tiletune.db.records import Scope, StoredMeasurement
 
@@ -35,7 +35,7 @@ def progress_chart(
         series.append(Series(name, colour, points, stairs))
     every = [point for each in series for point in each.points]
     return Plot(
-        Axis.from_zero("seconds since the job started", (point.x for point in every)),
-        Axis.from_zero("TFLOP/s" if has_rates else "µs", (point.y for point in every)),
+        PlotAxis.from_zero("seconds since the job started", (point.x for point in every)),
+        PlotAxis.from_zero("TFLOP/s" if has_rates else "µs", (point.y for point in every)),
         series,
     )

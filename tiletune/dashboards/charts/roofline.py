@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from tiletune.cute.hardware.roofline import peak_tflops
-from tiletune.dashboards.charts.plot import Axis, Plot, Point, Series, speed_in_words
+from tiletune.dashboards.charts.plot import Plot, PlotAxis, Point, Series, speed_in_words
 from tiletune.dashboards.views.winners import Winner
 from tiletune.db.records import Scope
 from tiletune.model.kinds import baseline_of
@@ -25,8 +25,8 @@ def roofline_chart(rows: Iterable[Winner]) -> Plot | None:
         series.append(Series(name, colour, list(_points(group))))
     points = [point for each in series for point in each.points]
     peaks = [_peaks(group[0].scope) for group in groups.values()]
-    x = Axis.logarithmic("FLOP for each byte moved", [point.x for point in points])
-    y = Axis.logarithmic("TFLOP/s", [*(point.y for point in points), *(p for p, _ in peaks)])
+    x = PlotAxis.logarithmic("FLOP for each byte moved", [point.x for point in points])
+    y = PlotAxis.logarithmic("TFLOP/s", [*(point.y for point in points), *(p for p, _ in peaks)])
     roofs = [Series("", n, line=_roof(x, y, *each), style="dotted") for n, each in enumerate(peaks)]
     return Plot(x, y, roofs + series)
 
@@ -47,7 +47,7 @@ def _peaks(scope: Scope) -> tuple[float, float]:
     return peak_tflops(scope.operation.dtype, scope.arch, gpu), gpu.memory_gb_per_s / 1000
 
 
-def _roof(x: Axis, y: Axis, tflops: float, terabytes: float) -> list[tuple[float, float]]:
+def _roof(x: PlotAxis, y: PlotAxis, tflops: float, terabytes: float) -> list[tuple[float, float]]:
     """Its corners, within the axes."""
     first, last = max(x.ticks[0], y.ticks[0] / terabytes), x.ticks[-1]
     corners = first, min(max(first, tflops / terabytes), last), last

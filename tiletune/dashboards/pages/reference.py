@@ -40,7 +40,7 @@ class Parameter(NamedTuple):
     description: str
 
 
-class Call(NamedTuple):
+class Route(NamedTuple):
     method: str
     path: str
     description: str
@@ -67,7 +67,7 @@ def reference(request: Request) -> Response:
     return render(request, "reference.html", about=about, calls=calls, answers=answers)
 
 
-def _call(method: str, path: str, operation: Json, schemas: Json, server: str) -> Call:
+def _call(method: str, path: str, operation: Json, schemas: Json, server: str) -> Route:
     parameters = [
         _parameter(each["name"], each["schema"], each.get("required", False))
         for each in operation.get("parameters", [])
@@ -78,7 +78,7 @@ def _call(method: str, path: str, operation: Json, schemas: Json, server: str) -
     ((media, answer),) = next(iter(operation["responses"].values()))["content"].items()
     gives = _type_of(answer["schema"]) if "json" in media else media
     example = _curl(method, server, *EXAMPLES[operation["operationId"]])
-    return Call(method.upper(), path, operation["description"], parameters, gives, example)
+    return Route(method.upper(), path, operation["description"], parameters, gives, example)
 
 
 def _parameter(name: str, schema: Json, is_required: bool) -> Parameter:

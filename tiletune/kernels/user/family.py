@@ -69,7 +69,7 @@ class UserFamily(Family):
         self._workspace = optional("workspace", partial(one_count, limit=_MAX_WORKSPACE_BYTES))
         self._tile = optional("tile", counts, sized=False)
         self._multiples = optional("divisible_by", counts, sized=False)
-        self._description = optional("describe", read_description, sized=False)
+        self._description = optional("describe", self._read_description, sized=False)
         with blaming(at("arguments"), "arguments"):
             names = [*computation.arrays, *computation.numbers, STREAM]
             names += [] if kernel.workspace is None else [WORKSPACE]
@@ -200,6 +200,9 @@ class UserFamily(Family):
 
     def _values(self, config: Config) -> dict[str, Any]:
         return {name: python_value(value, self._is_python) for name, value in config.knobs.items()}
+
+    def _read_description(self, fields: Any) -> Description:
+        return read_description(fields)
 
     def _read_argument(self, names: Sequence[str], value: Any) -> Any:
         if isinstance(value, str):

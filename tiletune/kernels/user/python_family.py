@@ -15,6 +15,7 @@ from tiletune.kernels.user.places import blaming
 from tiletune.kernels.user.python.excerpts import up_to_last_needed
 from tiletune.kernels.user.python.reading import read_program, usual_card
 from tiletune.model.config import Config
+from tiletune.model.description import Description
 from tiletune.model.errors import InputError, one_of
 from tiletune.model.finding import Finding
 from tiletune.model.gpu import GpuModel
@@ -200,6 +201,9 @@ class PythonFamily(UserFamily):
         return {
             name: self._objects.get((name, config.knobs[name]), v) for name, v in values.items()
         }
+
+    def _read_description(self, fields: Any) -> Description:
+        return super()._read_description({"language": self._found.language, **fields})
 
     def _read_argument(self, names: Sequence[str], value: Any) -> Any:
         return super()._read_argument(names, value) if isinstance(value, str) else value

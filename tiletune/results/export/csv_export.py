@@ -55,7 +55,8 @@ def _rows(outcomes: Outcomes, choice: ResultFilter) -> Iterator[_Row]:
         yield _row(stored, failure.status) | texts
     for build in choice.built(outcomes, scopes):
         key = build.config.id, build.scope
-        if key not in seen and is_current(outcomes, build):
+        went_further = (build.config.id, build.scope.for_any_problem) in seen
+        if not went_further and key not in seen and is_current(outcomes, build):
             seen.add(key)
             yield _row(build, Status.COMPILED)
 

@@ -104,6 +104,18 @@ def test_launchers_are_traced_as_they_are(kernels, build, entry):
     assert isinstance(build(family, "64x64"), Binary)
 
 
+def test_a_description_is_judged_as_tritons(kernels):
+    kernel = tiletune.Kernel(
+        source=kernels / "launchers.py",
+        entry="double",
+        computes=DOUBLED,
+        knobs={"BLOCK": [32]},
+        describe={"dtype": "f16", "tile": "128x128x64", "stages": 4},
+    )
+    # Before Hopper, Triton keeps one stage fewer in shared memory.
+    assert tiletune.check(kernel, arch="sm89").valid
+
+
 def test_knobs_can_be_kept_to_one_of_several_kernels(kernels, build):
     def family_for(knobs):
         entry = "lambda x, out: (double(x, out, 32), keeping_its_tensor_maps(x, out, 32))"

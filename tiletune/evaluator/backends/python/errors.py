@@ -19,6 +19,7 @@ _DIAGNOSTIC = re.compile(r"^(\S[^\n]*?):(\d+):\d+: error: (.*)", re.MULTILINE)
 _NO_REGISTERS = re.compile(
     r"^.*(Insufficient registers|Register allocation failed).*", re.MULTILINE
 )
+_NO_SHARED_MEMORY = re.compile(r"smem size in bytes (\d+) exceeds the accessible capacity (\d+)")
 _AVOID = "correct the source at that line, or keep such configs out with a constraint"
 _FEWER_REGISTERS = "use a smaller tile, fewer warps or a higher maxnreg"
 
@@ -42,7 +43,8 @@ def with_diagnostics(failure: Failure, printed: str, program: Program) -> Failur
     """Adds what the compiler printed. When one of its passes fails, only that says why."""
     log = "\n".join(filter(None, [str(failure.evidence.get("log", "")), _COLOUR.sub("", printed)]))
     failure = replace(failure, evidence={**failure.evidence, "log": log})
-    if failure.may_be_the_machines or not (found := _DIAGNOSTIC.search(printed)):
+    is_explained = failure.may_be_the_machines or failure.cause.startswith("out-of-")
+    if is_explained or not (found := _DIAGNOSTIC.search(printed)):
         return failure
     reason = f"The compiler refused it: {found[3][:_LONGEST_LINE]}"
     failure = replace(failure, status=Status.COMPILE_ERROR, cause="compiler-pass", reason=reason)
@@ -66,6 +68,8 @@ def _failure(chain: list[BaseException], log: str) -> Failure:
     innermost = chain[-1]
     if short := kinds.get("OutOfResources"):
         return _out_of(short.name, short.required, short.limit)
+    if found := _NO_SHARED_MEMORY.search(log):
+        return out_of_shared_memory(int(found[1]), int(found[2]))
     if found := _NO_REGISTERS.search(log):
         reason = f"ptxas has too few registers for it: {' '.join(found[0].split())[:_LONGEST_LINE]}"
         return Failure(Status.COMPILE_ERROR, "out-of-registers", reason, _FEWER_REGISTERS)

@@ -55,8 +55,12 @@ def inspect_program(program: Program, cache: Path) -> Inspection:
     own = {m: root for m in imported if m is not source and (root := _users_root(m))}
     reached = list(_kernels_reached(entry, set()))
     # The search for kernels can miss one, and no knob must be refused for that.
-    declared = [each for m in (source, *own) for each in vars(m).values() if _is_kernel(each)]
-    is_cute = "cutlass.cute" in sys.modules and not reached
+    named = [each for module in (source, *own) for each in vars(module).values()]
+    declared = list(filter(_is_kernel, named))
+    # A library may import both compilers, so the user's own imports count for more.
+    libraries = {each.__name__.partition(".")[0] for each in named if type(each) is ModuleType}
+    is_triton = reached or ("triton" in libraries and "cutlass" not in libraries)
+    is_cute = "cutlass.cute" in sys.modules and not is_triton
     if not is_cute and "triton" not in sys.modules:
         raise InputError(f"{program.source_path} imports neither Triton nor CuTe DSL")
     version = sys.modules["cutlass" if is_cute else "triton"].__version__

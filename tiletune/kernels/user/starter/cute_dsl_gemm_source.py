@@ -59,7 +59,7 @@ class HopperGemm:
         row, column, _ = cute.arch.block_idx()
         is_loader = cute.arch.make_warp_uniform(cute.arch.warp_idx()) == 0
 
-        memory = cutlass.utils.SmemAllocator()
+        memory = cutlass.memory.SmemAllocator()
         a_shared = memory.allocate_tensor(self.dtype, a_layout.outer, 1024, a_layout.inner)
         b_shared = memory.allocate_tensor(self.dtype, b_layout.outer, 1024, b_layout.inner)
         full = memory.allocate_array(cutlass.Int64, stages)
