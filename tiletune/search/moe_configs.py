@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 
 from tiletune.db.engine.database import Location
-from tiletune.kernels.engines.engine import Engine, ExpertLayer
+from tiletune.kernels.engines.engine import Engine, ExpertLayer, Settings, entries_in
 from tiletune.kernels.engines.family import EngineFamily
 from tiletune.model.errors import InputError, at_least_one
 from tiletune.model.files import replacing
@@ -94,7 +94,9 @@ def moe_configs(
             notes.append(f"No file was written for {gpu}, since not every size was tuned.")
             continue
         path = Path(folder, installed.file_for(layer, gpu, family.triton_version))
-        _write(path, dict(sorted(winners.items())))
+        # An engine takes the nearest entry, so a size that was not tuned keeps its present config.
+        present = {m: family.present_config(m, gpu) for m in TOKENS}
+        _write(path, present | _read(path) | winners)
         setting = f"{installed.folder_variable}={shlex.quote(str(Path(folder).absolute()))}"
         notes.append(f"Wrote {path}. Start {installed.name} with {setting}")
     return replace(report, notes=[*report.notes, *notes])
@@ -115,11 +117,19 @@ def _expert_layer(model: str | PathLike[str], tensor_parallel: int | None) -> Ex
     return ExpertLayer(experts.experts, experts.top_k, entry.n, entry.k, experts.dtype)
 
 
-def _write(path: Path, table: dict[int, object]) -> None:
+def _read(path: Path) -> dict[int, Settings]:
+    """A file that is missing, or that no engine could load, has nothing to keep."""
+    try:
+        return entries_in(path)
+    except (OSError, ValueError, AttributeError):
+        return {}
+
+
+def _write(path: Path, table: dict[int, Settings]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {error.filename}: {error.strerror}") from error
     with replacing(path) as file:
-        json.dump(table, file, indent=4)
+        json.dump(dict(sorted(table.items())), file, indent=4)
         file.write("\n")

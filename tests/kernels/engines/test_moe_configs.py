@@ -73,11 +73,16 @@ def test_a_file_is_written_with_a_winner_for_each_size(
     install_engine("sglang")
     stand_in.install(monkeypatch, tmp_path)
     options = {"tensor_parallel": 2, "tokens": [64, 1], "time_s": 0.1, "cpus": 2, "db": db}
-    report = tiletune.moe_configs(model(), tmp_path / "out", engine="sglang", **options)
     version = triton.__version__.replace(".", "_")
     path = tmp_path / f"out/configs/triton_{version}/E=4,N=128,device_name=Stand-in_GPU.json"
+    path.parent.mkdir(parents=True)
+    path.write_text('{"9": {}, "64": {}}')
+    report = tiletune.moe_configs(model(), tmp_path / "out", engine="sglang", **options)
     large, small = report.results
-    assert json.loads(path.read_text()) == {"1": small.best.config, "64": large.best.config}
+    written = json.loads(path.read_text())
+    assert (written["1"], written["64"], written["9"]) == (small.best.config, large.best.config, {})
+    # A size that was not tuned keeps the engine's default.
+    assert (len(written), written["4096"]["BLOCK_SIZE_M"]) == (19, 32)
     assert [each.baseline.config["BLOCK_SIZE_M"] for each in (small, large)] == [16, 32]
     assert f"SGLANG_MOE_CONFIG_DIR={tmp_path}/out" in report.notes[-1]
 

@@ -162,3 +162,18 @@ def test_mistakes_in_a_contract(kernel_file, computes, words):
     )
     with pytest.raises(tiletune.InputError, match=words):
         sizes_of(path, Size("8"))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        "__import__('functools').partial(lambda x, by: by * x, by=FACTOR)",
+        "lambda x, *, by=FACTOR: by * x",
+        "(lambda kind: lambda x: kind.times(x))(type('T', (), {'times': lambda x: FACTOR * x}))",
+    ],
+)
+def test_any_edit_to_the_reference_makes_results_stale(kernel_file, function):
+    computes = f'tiletune.Reference({function}, inputs={{"x": {VECTOR}}}, out_dtype="f32")'
+    files = (kernel_file(computes=computes.replace("FACTOR", each)) for each in "232")
+    first, edited, again = (load_family(path).fingerprint for path in files)
+    assert first == again != edited

@@ -94,13 +94,7 @@ class Engine:
         start, end = map(re.escape, self._file_name(layer, "*").split("*"))
         paths = (_module_with(self.package, _DEFAULTS).parent / "configs").rglob("*.json")
         found = (p for p in paths if re.fullmatch(f"{start}NVIDIA[^,]*(?<!_down){end}", p.name))
-        return [
-            (
-                path.name,
-                {int(m): v for m, v in json.loads(path.read_bytes()).items() if m.isdigit()},
-            )
-            for path in sorted(found, reverse=True)
-        ]
+        return [(path.name, entries_in(path)) for path in sorted(found, reverse=True)]
 
     def default_config(self, layer: ExpertLayer, tokens: int) -> Settings:
         """What the engine runs when it has no file."""
@@ -117,6 +111,11 @@ class Engine:
         fp8 = f",dtype=fp8_w8a8,block_shape={layer.block_shape}" if layer.block_shape else ""
         fp8 = fp8.replace(" ", "") if self.name == "vllm" else fp8
         return f"E={layer.experts},N={layer.width},device_name={device}{fp8}.json"
+
+
+def entries_in(path: Path) -> dict[int, Settings]:
+    """An engine's file, by batch size. It may also note Triton's version."""
+    return {int(m): each for m, each in json.loads(path.read_bytes()).items() if m.isdigit()}
 
 
 @cache

@@ -74,12 +74,15 @@ class EngineFamily(PythonFamily):
         self.triton_version = self._found.compiler.split()[-1]
         self._shipped = engine.shipped(layer)
 
-    def configs_in_use(self, problem: Problem, gpu: GpuModel | None) -> Sequence[Config]:
+    def present_config(self, tokens: int, gpu: str | None) -> Settings:
         """The entry of the engine's own file for this GPU, or else its default."""
-        name = gpu and self._engine.file_for(self._layer, gpu.name, self.triton_version).name
+        name = gpu and self._engine.file_for(self._layer, gpu, self.triton_version).name
         own = (table for each, table in self._shipped if each == name)
-        default = self._engine.default_config(self._layer, problem.m)
-        return [self.config(**self.knobs_of(next(_nearest(own, problem.m), default)))]
+        return next(_nearest(own, tokens), self._engine.default_config(self._layer, tokens))
+
+    def configs_in_use(self, problem: Problem, gpu: GpuModel | None) -> Sequence[Config]:
+        present = self.present_config(problem.m, gpu.name if gpu else None)
+        return [self.config(**self.knobs_of(present))]
 
     def _shipped_knobs(self, problem: Problem) -> Iterator[Settings]:
         return map(self.knobs_of, _nearest((table for _, table in self._shipped), problem.m))

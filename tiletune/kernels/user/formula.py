@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Generic, TypeVar
 
@@ -67,6 +68,17 @@ def _spell(value: Any, seen: set[int]) -> Iterator[str]:
             used = [value.__globals__[name] for name in names if name in value.__globals__]
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             yield from _spell([value.__code__, value.__defaults__, cells, used], seen)
+            yield from _spell(value.__kwdefaults__, seen) if value.__kwdefaults__ else ()
+    elif isinstance(value, partial):
+        yield from _spell([value.func, value.args, value.keywords], seen)
+    elif isinstance(value, staticmethod | classmethod):
+        yield from _spell(value.__func__, seen)
+    elif isinstance(value, type) and value.__module__ not in sys.modules:
+        # The kernel file defines it, or a module beside that.
+        if id(value) not in seen:
+            seen.add(id(value))
+            own = vars(value).items()
+            yield from _spell({k: v for k, v in own if k[:2] != "__" or callable(v)}, seen)
     elif isinstance(value, CodeType):
         yield value.co_code.hex()
         yield from _spell([value.co_varnames, value.co_names, value.co_consts], seen)

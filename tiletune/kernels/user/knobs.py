@@ -13,7 +13,7 @@ from tiletune.model.user_kernel import SIZES
 MAX_VALUES = 10_000
 MAX_VALUE_LENGTH = 1000
 
-_CONSTANTS = {"True": True, "False": False, "None": None}
+_CONSTANTS = {"True": True, "False": False, "None": None, "''": ""}
 _INTEGER = r"-?(?:0|[1-9][0-9]{0,17})"
 _TUPLE = re.compile(rf"[(\[]({_INTEGER}(?:,{_INTEGER})*),?[)\]]|([1-9][0-9]*(?:x[1-9][0-9]*)+)")
 _REAL = re.compile(r"-?(?:[0-9]+\.[0-9]*(?:e[-+]?[0-9]+)?|[0-9]+e[-+]?[0-9]+)")
@@ -22,7 +22,7 @@ _REAL = re.compile(r"-?(?:[0-9]+\.[0-9]*(?:e[-+]?[0-9]+)?|[0-9]+e[-+]?[0-9]+)")
 def parse_value(name: str, text: str, is_python: bool = False) -> KnobValue:
     """Returns the value in its canonical form."""
     # "none" stays text, since it often names an activation.
-    spelling = {"true": "True", "false": "False"}.get(text.strip(), text.strip())
+    spelling = {"true": "True", "false": "False", "": "''"}.get(text.strip(), text.strip())
     if is_python and spelling in _CONSTANTS:
         return spelling
     if not text.strip() or len(text) > MAX_VALUE_LENGTH or re.search(r"\\|//|/\*", text):

@@ -1,6 +1,7 @@
 """A user's Triton or CuTe DSL kernel, tuned through the Python function that launches it."""
 
 import ast
+import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,7 +11,7 @@ from tiletune.db.records import Scope
 from tiletune.kernels.family import Knobs
 from tiletune.kernels.user.definition import Kernel
 from tiletune.kernels.user.family import UserFamily
-from tiletune.kernels.user.knobs import parse_value, python_setting
+from tiletune.kernels.user.knobs import parse_value, python_setting, python_value
 from tiletune.kernels.user.places import blaming
 from tiletune.kernels.user.python.excerpts import up_to_last_needed
 from tiletune.kernels.user.python.reading import read_program, usual_card
@@ -103,6 +104,7 @@ class PythonFamily(UserFamily):
         values = [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
         for value in values:
             if not isinstance(value, int | float | tuple | None):
+                _check_sendable(name, value)
                 self._objects[name, parse_value(name, str(value), is_python=True)] = value
         return values
 
@@ -121,7 +123,8 @@ class PythonFamily(UserFamily):
         is_known = self._kernel_parameters or found.language != TRITON
         with blaming(at("knobs"), "knobs"):
             for name in self.defaults if is_known and not entry.takes_any else ():
-                if (spelling := one_of("parameter of the entry or a kernel", name, taken)) != name:
+                if name not in taken:
+                    spelling = one_of("parameter of the entry or a kernel", name, sorted(taken))
                     raise InputError(f"write {name} as {spelling}")
         known = [*computation.arrays, *computation.numbers, *self.defaults, STREAM]
         known += [] if kernel.workspace is None else [WORKSPACE]
@@ -194,7 +197,13 @@ class PythonFamily(UserFamily):
         return {self.config(), *self._listed_configs}
 
     def macros(self, knobs: Knobs) -> str:
-        return python_setting(knobs, self._found.language == TRITON)
+        """The entry's own knobs are keyword arguments, and the others a `triton.Config`."""
+        own = {name: value for name, value in knobs.items() if name in self._found.entry.names}
+        others = {name: value for name, value in knobs.items() if name not in own}
+        keywords = (f"{name}={python_value(v, is_python=True)!r}" for name, v in own.items())
+        is_triton = self._found.language == TRITON
+        lines = ", ".join(keywords), python_setting(others, is_triton) if others else ""
+        return "\n".join(filter(None, lines))
 
     def _values(self, config: Config) -> dict[str, Any]:
         values = super()._values(config)
@@ -207,3 +216,13 @@ class PythonFamily(UserFamily):
 
     def _read_argument(self, names: Sequence[str], value: Any) -> Any:
         return super()._read_argument(names, value) if isinstance(value, str) else value
+
+
+def _check_sendable(name: str, value: object) -> None:
+    try:
+        pickle.dumps(value)
+    except (TypeError, AttributeError, pickle.PicklingError):
+        raise InputError(
+            f"a value of {name} cannot be sent to a worker: give text for {value!r:.60}, and let "
+            "the entry choose by that"
+        ) from None

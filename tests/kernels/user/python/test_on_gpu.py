@@ -110,6 +110,7 @@ def test_a_batched_fp8_gemm_with_scales_and_a_bias(judge, kernels):
     ("entry", "fields"),
     [
         ("converting", {}),
+        ("dropping_its_keywords", {}),
         ("keeping_its_tensor_maps", {}),
         ("through_workspace", {"workspace": lambda m, n: 4 * m * n, "setup": "identity_order"}),
     ],

@@ -10,10 +10,14 @@ import pytest
 import tiletune
 from tests.support import stand_in
 from tiletune.evaluator.backends import compile_kernel
+from tiletune.evaluator.backends.python.errors import explain
 from tiletune.evaluator.compiler import Binary
 from tiletune.kernels.user.loading import load_family
 from tiletune.kernels.user.python.reading import usual_card
+from tiletune.model.gpu import GpuModel
 
+# The same card as a job with no GPU assumes, so that one tracer serves both.
+CARD = GpuModel(usual_card("sm90").name, usual_card("sm90").sm_count, 1, 1)
 MATRIX = ("f32", lambda m, n: (m, n))
 DOUBLED = tiletune.Reference(lambda x: 2 * x, inputs={"x": MATRIX}, outputs={"out": MATRIX})
 
@@ -79,9 +83,10 @@ def test_too_few_registers(script, build):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"entry": "tripel"}, "name 'tripel' is not defined"),
+        ({"entry": "tripel"}, "entry: the top level of launchers.py has no tripel"),
         ({"knobs": {"BLOKC": [32]}}, "did you mean BLOCK"),
         ({"knobs": {"double_kernle": {"BLOCK": [32]}}}, "did you mean double_kernel"),
+        ({"knobs": {"BLOCK": [lambda: 1]}}, "cannot be sent to a worker"),
         ({"knobs": None}, "no autotune list was found"),
         ({"entry": "through_workspace"}, "nothing is named like its parameter workspace"),
         ({"computes": replace(DOUBLED, outputs={"out": "f32"})}, "give its shape"),
@@ -96,12 +101,46 @@ def test_mistakes_are_found_before_any_worker_starts(kernels, fields, words):
 
 
 @pytest.mark.parametrize(
-    "entry", ["converting", "reading_on_the_host", "keeping_its_kernel", "keeping_its_tensor_maps"]
+    "entry",
+    [
+        "converting",
+        "reading_on_the_host",
+        "keeping_its_kernel",
+        "keeping_its_tensor_maps",
+        "dropping_its_keywords",
+    ],
 )
 def test_launchers_are_traced_as_they_are(kernels, build, entry):
     source, knobs = kernels / "launchers.py", {"BLOCK": [32, 64]}
     family = load_family(tiletune.Kernel(source=source, entry=entry, computes=DOUBLED, knobs=knobs))
-    assert isinstance(build(family, "64x64"), Binary)
+    small, large = (marshal.loads(build(family, "64x64", BLOCK=n).cubin)[0] for n in (32, 64))
+    assert len(small) == len(large) == 1 and small.keys() != large.keys()
+
+
+def test_a_config_whose_knobs_reach_no_launch_is_never_timed(kernels, build):
+    entry, knobs = "lambda x, out: double(x, out, 32)", {"norm_kernel": {"BLOCK": [64]}}
+    source = kernels / "launchers.py"
+    family = load_family(tiletune.Kernel(source=source, entry=entry, computes=DOUBLED, knobs=knobs))
+    assert build(family, "64x64").cause == "knobs-unused"
+
+
+@pytest.mark.parametrize(
+    "asking", ["x.max().item() > 5", "torch.cuda.get_device_properties(0).L2_cache_size"]
+)
+def test_where_a_trace_cannot_know_a_real_run_decides(kernels, build, asking):
+    entry = f"lambda x, out, BLOCK: double(x, out, BLOCK // bool({asking}))"
+    source, knobs = kernels / "launchers.py", {"BLOCK": [32]}
+    family = load_family(tiletune.Kernel(source=source, entry=entry, computes=DOUBLED, knobs=knobs))
+    assert build(family, "64x64").status == "launch_error"
+    assert isinstance(build(family, "64x64", gpu=CARD), Binary)
+
+
+def test_a_killed_assembler_is_not_the_configs_fault(script):
+    from triton.runtime.errors import PTXASError
+
+    killed, refused = (PTXASError(f"`ptxas` failed with error code {n}") for n in (-9, 1))
+    assert explain(killed, script.program).may_be_the_machines
+    assert explain(refused, script.program).cause == "ptxas"
 
 
 def test_a_description_is_judged_as_tritons(kernels):
@@ -133,14 +172,20 @@ def test_knobs_can_be_kept_to_one_of_several_kernels(kernels, build):
 
 KERNEL_FILE = """\
 import tiletune
-from own_ops.doubling import double
+
+
+def launch(x, out, block):
+    from own_ops.doubling import double
+
+    double(x, out, block)
+
 
 kernel = tiletune.Kernel(
-    entry=lambda x, out, BLOCK: double(x, out, BLOCK // 1),
+    entry=launch,
     computes=tiletune.Reference(
         lambda x: 2 * x, inputs={"x": ("f32", lambda m: m)}, outputs={"out": ("f32", lambda m: m)}
     ),
-    knobs={"BLOCK": [32, 48, 64], "num_warps": [1]},
+    knobs={"block": [32, 48, 64], "num_warps": [1]},
 )
 """
 
@@ -151,12 +196,12 @@ def test_a_worker_needs_none_of_the_users_files(kernels, tmp_path, binaries):
     shutil.copy(kernels / "launchers.py", package / "doubling.py")
     (path := tmp_path / "home/mine.py").write_text(KERNEL_FILE)
     family = load_family(path)
-    path.write_text(KERNEL_FILE.replace("// 1", "// 2"))
-    assert load_family(path).fingerprint != family.fingerprint
+    assert str(package / "doubling.py") in family.record.files
+    assert family.macros(family.defaults).split("\n")[0] == "block=32"
     shutil.rmtree(tmp_path / "home")
 
     def compiled(block):
-        config, problem = family.config(BLOCK=block), family.problem("100")
+        config, problem = family.config(block=block), family.problem("100")
         kernel = family.kernel(config, "sm90", problem.operation)
         launch = family.launch(config, "sm90", problem)
         return compile_kernel(
@@ -188,7 +233,9 @@ def test_a_job_from_the_list_to_the_winners_at_home(script, db, tmp_path, monkey
     assert cli("export", "kernel", path, "--kernel", script.name, "--db", db).status == 0
     winners = runpy.run_path(str(path))
     assert isinstance(winners["CONFIGS"][16, 64, 64], triton.Config)
-    kernel = type("Kernel", (), {"arg_names": ["M", "N", "K"], "run": lambda _, *a, **k: k})()
+    kernel = type(
+        "Kernel", (), {"arg_names": [*"MNK", "BM", "BN", "WIDE"], "run": lambda _, *a, **k: k}
+    )()
     passed = winners["tuned"]("M", "N", "K")(kernel).run(100, 64, 64)
     assert passed == many.best.config
 

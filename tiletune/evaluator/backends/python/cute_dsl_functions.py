@@ -35,9 +35,14 @@ _SHARED = re.compile(r"\[0, 2\].*array<3 x i32>, i64, ptr.*\n\s*llvm\.store (%\d
 _FIELD = re.compile(r"\b(?:ptr|b?[if](\d+))\b")
 _POINTER_BITS = 64
 
+# A library may keep a compiled function from one trace to the next.
+_on_call: OnCall
+
 
 def record_calls(cache: BinaryCache, on_call: OnCall) -> None:
     """From now on, in this process. `on_call` gets the function and its arguments' bytes."""
+    global _on_call
+    _on_call = on_call
 
     def compile_and_cache(dsl: Any, module: Any, *others: Any, **given: Any) -> _Function:
         _, name, pipeline, signature, *_ = others
@@ -48,7 +53,7 @@ def record_calls(cache: BinaryCache, on_call: OnCall) -> None:
             compiled = _COMPILE(dsl, module, None, name, pipeline, signature, True, False, **given)
             cache.write(key, built := _build(compiled, link_source))
         examples = signature.bind(*given["full_args"], **given["full_kwargs"])
-        return _Function(ExecutionArgs(signature, name), examples, built, on_call)
+        return _Function(ExecutionArgs(signature, name), examples, built)
 
     def new_tensor(tensor: Any, *arguments: Any, **keywords: Any) -> None:
         _NEW_TENSOR(tensor, *arguments, **{**keywords, "enable_tvm_ffi": False})
@@ -108,10 +113,8 @@ def _link(compiled: bytes, link_source: str) -> bytes:
 
 
 class _Function:
-    def __init__(
-        self, parameters: Any, examples: inspect.BoundArguments, built: Built, on_call: OnCall
-    ) -> None:
-        self._parameters, self._built, self._on_call = parameters, built, on_call
+    def __init__(self, parameters: Any, examples: inspect.BoundArguments, built: Built) -> None:
+        self._parameters, self._built = parameters, built
         examples.apply_defaults()
         # The arguments that it was compiled with, less the compile-time constants.
         self._examples = [examples.arguments[name] for name in parameters.signature.parameters]
@@ -129,7 +132,7 @@ class _Function:
 
     def run_compiled_program(self, addresses: Sequence[Any]) -> None:
         sized = zip(addresses, self._built["sizes"], strict=True)
-        self._on_call(self._built, [ctypes.string_at(*each) for each in sized])
+        _on_call(self._built, [ctypes.string_at(*each) for each in sized])
 
     def to(self, device: object = None) -> "_Function":
         return self

@@ -74,8 +74,10 @@ def trace(kernel: PythonKernel, cache: BinaryCache) -> Binary | Failure:
         with recorder:
             tensors = traced_arguments(kernel.launch)
             bound = caller.bind({**tensors, STREAM: CUstream(STREAM_HANDLE)})
-            if recorder.steps:
+            if not all(isinstance(step, range) for step in recorder.steps):
                 raise InputError("beside CuTe DSL, setup may compile and allocate, but not launch")
+            # What it allocates is in the workspace, which starts as zeros.
+            recorder.steps.clear()
             returned = returned_tensors(bound.returned, bound.call())
         arrays = {name: tensors[name] for name in kernel.launch.layouts if name not in returned}
         recording = _Addresses(recorder, arrays, returned, kernel).recording()

@@ -20,6 +20,10 @@ _NO_REGISTERS = re.compile(
     r"^.*(Insufficient registers|Register allocation failed).*", re.MULTILINE
 )
 _NO_SHARED_MEMORY = re.compile(r"smem size in bytes (\d+) exceeds the accessible capacity (\d+)")
+# It was killed, or its host had no memory or disk left.
+_PTXAS_STOPPED = re.compile(
+    r"`ptxas` failed with error code -(9|15)\b|ptxas.*(Memory allocation fail|No space left)"
+)
 _AVOID = "correct the source at that line, or keep such configs out with a constraint"
 _FEWER_REGISTERS = "use a smaller tile, fewer warps or a higher maxnreg"
 
@@ -50,6 +54,16 @@ def with_diagnostics(failure: Failure, printed: str, program: Program) -> Failur
     failure = replace(failure, status=Status.COMPILE_ERROR, cause="compiler-pass", reason=reason)
     path = _own_path(found[1], program)
     return _at_line(failure, (path, int(found[2])) if path else None, program)
+
+
+def knobs_unused(program: Program) -> Failure:
+    return Failure(
+        Status.LAUNCH_ERROR,
+        "knobs-unused",
+        f"No knob reached a launch, so {program.entry} would not have run this config.",
+        "name the knobs of the kernel that it launches at this size; if it keeps its compiled "
+        "kernel in an installed module, tune a copy of that module",
+    )
 
 
 def out_of_shared_memory(required: int, limit: int) -> Failure:
@@ -107,7 +121,8 @@ def _is_in_compiler(log: str) -> bool:
 
 def _is_the_hosts(error: BaseException) -> bool:
     """A missing file is more likely the launcher's own mistake than a full disk is."""
-    return isinstance(error, OSError) and not isinstance(error, FileNotFoundError)
+    is_os_error = isinstance(error, OSError) and not isinstance(error, FileNotFoundError)
+    return is_os_error or bool(_PTXAS_STOPPED.search(str(error)))
 
 
 def _message(error: BaseException) -> str:

@@ -14,7 +14,7 @@ from triton.runtime.cache import get_cache_manager, triton_key
 
 from tiletune.cuda import torch_tensors
 from tiletune.evaluator.backends.backend import SIZES_OF, Call, Loaded, Runnable
-from tiletune.evaluator.backends.python.errors import explain
+from tiletune.evaluator.backends.python.errors import explain, knobs_unused
 from tiletune.evaluator.backends.python.returned_outputs import Allocations, Output, ReturnedOutputs
 from tiletune.kernels.user.python.calling import BoundEntry, Caller, returned_tensors
 from tiletune.kernels.user.python.program import Functions, load
@@ -101,10 +101,13 @@ class _LoadedLauncher(Loaded):
         self._setting = Setting(bound.other_knobs, self._runtime.program.tuned_kernel)
         with Allocations() as made, applying(self._setting):
             result = bound.call()
-        if self._setting.launches < self._traced_launches and not self._is_fresh:
+        is_unused = bound.has_only_those and not self._setting.has_reached
+        if (is_unused or self._setting.launches < self._traced_launches) and not self._is_fresh:
             # It has kept a compiled kernel, which may be another config's.
             self.restart()
             return self._first_call(arguments)
+        if is_unused:
+            raise LaunchError(knobs_unused(self._runtime.program))
         self._outputs = ReturnedOutputs(made, returned_tensors(bound.returned, result))
         return self._outputs
 

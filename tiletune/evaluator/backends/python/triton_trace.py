@@ -7,14 +7,14 @@ from triton.runtime import driver
 from triton.runtime.cache import get_cache_manager
 
 from tiletune.cuda.binary_cache import BinaryCache
-from tiletune.evaluator.backends.python.errors import explain
+from tiletune.evaluator.backends.python.errors import explain, knobs_unused
 from tiletune.evaluator.backends.python.trace import binary_of, nothing_launched, traced_arguments
 from tiletune.evaluator.compiler import Binary
 from tiletune.kernels.user.python.calling import Caller, returned_tensors
 from tiletune.kernels.user.python.program import load
 from tiletune.kernels.user.python.torch_tracing import STREAM_HANDLE, TracedTensors
 from tiletune.kernels.user.python.triton_knobs import Setting, applying
-from tiletune.model.outcome import Failure
+from tiletune.model.outcome import Failure, Status
 from tiletune.model.python_kernel import PythonKernel
 from tiletune.model.user_kernel import STREAM
 
@@ -27,22 +27,25 @@ def trace(kernel: PythonKernel, cache: BinaryCache) -> Binary | Failure:
     assert kernel.launch
     program, launched, launches = kernel.program, driver.active.launched, 0
     launched.clear()
+    tensors = TracedTensors()
     try:
-        with TracedTensors():
+        with tensors:
             caller = Caller(load(program, cache.folder), kernel.launch)
             bound = caller.bind({**traced_arguments(kernel.launch), STREAM: STREAM_HANDLE})
             with applying(setting := Setting(bound.other_knobs, program.tuned_kernel)):
                 result = bound.call()
             launches = setting.launches
             returned_tensors(bound.returned, result)
-        if not launched:
-            return nothing_launched(kernel)
+        failure = None if launched else nothing_launched(kernel)
+        if launched and bound.has_only_those and not setting.has_reached:
+            failure = knobs_unused(program)
+        may_be_the_traces = tensors.has_guessed
     except (Exception, SystemExit) as error:
         failure = explain(error, program)
-        # PyTorch cannot do everything without values or a GPU. A real run then has the last word.
-        is_the_traces = failure.cause == "host-exception" and isinstance(error, RuntimeError)
-        if not (is_the_traces and kernel.will_run):
-            return failure
+        may_be_the_traces = failure.status is Status.LAUNCH_ERROR and tensors.may_have_caused(error)
+    # Not all can be done without values or a GPU, and then a real run has the last word.
+    if failure and not (may_be_the_traces and kernel.will_run):
+        return failure
     groups = {}
     for source, metadata in launched:
         name = f"{source.name[:_LONGEST_NAME]}.json"

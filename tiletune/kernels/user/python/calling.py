@@ -56,8 +56,10 @@ class BoundEntry(NamedTuple):
     call: Callable[[], Any]
     # The outputs that it is not given, and so must return.
     returned: tuple[str, ...]
-    # The knobs that neither function takes. They go straight to Triton's launches.
+    # The knobs that the entry does not name. They go straight to Triton's launches.
     other_knobs: Mapping[str, Any]
+    # Whether there are none but those.
+    has_only_those: bool
 
 
 class Caller:
@@ -80,12 +82,14 @@ class Caller:
         first = [values[each] if isinstance(each, str) else each for each in launch.arguments]
         named = self._of_entry.chosen(values, launch.knobs)
         passed = {*named, *(each for each in launch.arguments if isinstance(each, str))}
-        kept_back = {*passed, *launch.program.host_knobs}
+        # A **kwargs may drop what it gets, so that does not count as taking a knob.
+        kept_back = {*self._of_entry.names, *launch.program.host_knobs}
         function = entry[launch.grid] if launch.grid else entry  # type: ignore[index]
         return BoundEntry(
             partial(function, *first, **{name: values[name] for name in named}),
             tuple(name for name in launch.outputs if name not in passed),
             {name: value for name, value in launch.knobs.items() if name not in kept_back},
+            kept_back.isdisjoint(launch.knobs),
         )
 
 

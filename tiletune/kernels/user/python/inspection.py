@@ -1,9 +1,13 @@
 """Finds the language, files, parameters and autotune lists of a user's Python, for the driver."""
 
+import ast
 import inspect
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -50,9 +54,7 @@ def inspect_program(program: Program, cache: Path) -> Inspection:
             raise
         if not callable(entry):
             raise InputError(f"the entry, {program.entry}, is not a function")
-    # Some libraries put other objects among the modules.
-    imported = [m for n, m in list(sys.modules.items()) if n not in known and type(m) is ModuleType]
-    own = {m: root for m in imported if m is not source and (root := _users_root(m))}
+    own = _users_modules(source, known)
     reached = list(_kernels_reached(entry, set()))
     # The search for kernels can miss one, and no knob must be refused for that.
     named = [each for module in (source, *own) for each in vars(module).values()]
@@ -76,9 +78,44 @@ def inspect_program(program: Program, cache: Path) -> Inspection:
     )
 
 
-def _users_root(module: ModuleType) -> str | None:
+def _users_modules(source: ModuleType, known: set[str]) -> dict[ModuleType, str]:
+    """The root of each of the user's modules that are imported, be it only inside a function."""
+    own: dict[ModuleType, str] = {}
+    waiting = [source]
+    while waiting:
+        for name in _imports_in_functions(waiting.pop()):
+            # Such an import may be meant to fail, or may name no module but something in one.
+            with suppress(Exception):
+                spec = find_spec(top := name.partition(".")[0])
+                if spec and _users_root(top, spec.origin):
+                    import_module(name)
+        # Some libraries put other objects among the modules.
+        for name, module in list(sys.modules.items()):
+            is_new = name not in known and type(module) is ModuleType and module is not source
+            if (
+                is_new
+                and module not in own
+                and (root := _users_root(name, vars(module).get("__file__")))
+            ):
+                own[module] = root
+                waiting.append(module)
+    return own
+
+
+def _imports_in_functions(module: ModuleType) -> Iterator[str]:
+    tree = ast.parse(Path(str(module.__file__)).read_bytes())
+    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    for node in (node for function in functions for node in ast.walk(function)):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom) and (module.__package__ or not node.level):
+            name = resolve_name("." * node.level + (node.module or ""), module.__package__)
+            yield from (name, *(f"{name}.{each.name}" for each in node.names))
+
+
+def _users_root(name: str, file: str | None) -> str | None:
     """The folder that a module is imported from, unless it is installed."""
-    path, parts = Path(vars(module).get("__file__") or ""), module.__name__.split(".")
+    path, parts = Path(file or ""), name.split(".")
     if path.suffix != ".py" or not path.is_absolute() or parts[0] in _LIBRARIES:
         return None
     root = path.parents[min(len(parts) - (path.stem != "__init__"), len(path.parents) - 1)]

@@ -10,8 +10,9 @@ from pathlib import Path
 from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.kernels.user.definition import Kernel
-from tiletune.kernels.user.places import blaming, find_keyword, located, located_folders
+from tiletune.kernels.user.places import Place, blaming, find_keyword, located, located_folders
 from tiletune.kernels.user.project import MAX_BYTES
+from tiletune.kernels.user.python.excerpts import check_names
 from tiletune.kernels.user.python.inspection import Inspection, inspect_program
 from tiletune.kernels.user.python.tracer import Tracer, TracerDiedError
 from tiletune.model.errors import InputError
@@ -50,6 +51,12 @@ def _declared_program(kernel: Kernel) -> Program:
         source = path.read_bytes()
     with blaming(at("include"), "include"):
         folders = [located(place, "."), *located_folders(place, kernel.include)]
+    with blaming(Place(str(path), 1)):
+        ast.parse(source, str(path))
+    entry, setup = (_expression(kernel, field, is_here) for field in ("entry", "setup"))
+    for field, expression in (("entry", entry), ("setup", setup)):
+        with blaming(at(field), field):
+            check_names(source, str(path), expression)
     packages = [path.parent]
     while (packages[-1] / "__init__.py").is_file():
         packages.append(packages[-1].parent)
@@ -57,8 +64,8 @@ def _declared_program(kernel: Kernel) -> Program:
         {str(path): source},
         tuple(dict.fromkeys(map(str, [packages[-1], *folders]))),
         ".".join(each.name for each in reversed(packages[:-1])),
-        _expression(kernel, "entry", is_here),
-        _expression(kernel, "setup", is_here),
+        entry,
+        setup,
     )
 
 

@@ -24,6 +24,8 @@ class Setting:
     kernel: str = ""
     # How often a kernel was launched through Triton's JIT.
     launches: int = 0
+    # Whether any of those got a knob.
+    has_reached: bool = False
     # Choosing from a long autotune list takes a millisecond, and a graph has many launches.
     chosen: dict[object, Any] = field(default_factory=dict)
 
@@ -77,6 +79,7 @@ def _with_knobs(run: Callable[..., Any]) -> Callable[..., Any]:
         _setting.launches += isinstance(kernel, JITFunction)
         if not (knobs := _setting.knobs_for(kernel)):
             return run(kernel, *arguments, **keywords)
+        _setting.has_reached = True
         by_position = zip(kernel.arg_names, arguments, strict=False)
         first = [knobs.pop(name, value) for name, value in by_position]
         keywords |= knobs

@@ -6,6 +6,7 @@ from tiletune.db.engine.database import Location
 from tiletune.db.queries.outcomes import reading_outcomes
 from tiletune.kernels.user.knobs import python_setting
 from tiletune.model.problem import parse_shape
+from tiletune.model.python_kernel import TRITON_OPTIONS
 from tiletune.results.export.kernel.rendering import render
 from tiletune.results.ranking import Result
 
@@ -28,6 +29,7 @@ def python_module(winners: Sequence[Result], db: Location) -> str:
         is_triton=is_triton,
         names=names,
         knobs=tuple(winners[0].config),
+        options=TRITON_OPTIONS,
         entries=[
             (sizes(each), python_setting(each.config, is_triton), each)
             for each in sorted(winners, key=sizes)

@@ -65,6 +65,15 @@ def identity_order(x):
     return {"order": torch.arange(x.numel(), device=x.device)}
 
 
+@torch.library.custom_op("tiletune_tests::double", mutates_args=["out"])
+def as_an_operator(x: torch.Tensor, out: torch.Tensor) -> None:
+    double_kernel[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](x, out, x.numel(), 16)
+
+
+def dropping_its_keywords(x, out, **unused):
+    as_an_operator(x, out)
+
+
 kept = {}
 
 
