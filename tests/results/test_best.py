@@ -155,3 +155,22 @@ def test_best_imports_nothing_heavy(after_a_final, db):
     assert not imported & {"ray", "optuna", "cupy", "numpy", "alembic"}
     # With cuda-bindings 12.9, Python itself imports the empty namespace `cuda` as it starts.
     assert not [name for name in imported if name.startswith("cuda.")]
+
+
+@pytest.mark.parametrize(
+    ("options", "rule"),
+    [
+        (["--shape=3072x3072x614", "--dtype=tf32", "--b-major=n"], "wgmma-needs-k-major"),
+        (["--shape=3072x3072x614", "--dtype=tf32", "--gpu=H100"], "tma-row-pitch"),
+    ],
+)
+def test_a_size_that_no_kernel_takes_is_answered_with_the_reason(cli, db, options, rule):
+    ran = cli("best", *options, "--db", db)
+    assert ran.status == 1
+    assert "no built-in kernel takes 3072x3072x614 tf32" in ran.err
+    assert f"Rule: {rule}." in ran.err
+
+
+def test_a_size_that_only_the_second_family_takes_is_left_to_tune(db):
+    with pytest.raises(tiletune.NotFoundError, match="run `tiletune tune` first"):
+        tiletune.best("3072x3072x614", db=db)

@@ -47,7 +47,7 @@ def screen(
         if rules_apply and not violation:
             finding = _worst_finding(family.describe(config, arch, operation), size)
         if finding and finding.severity == "error" and (enforce or violation):
-            screened.rejections.append(Rejection(index, config.id, _as_failure(finding)))
+            screened.rejections.append(Rejection(index, config.id, as_failure(finding)))
             continue
         screened.passed.append(index)
         if finding:
@@ -78,5 +78,5 @@ def _worst_finding(description: Description, size: tuple[int, int, int] | None) 
 
 
 @lru_cache(maxsize=1 << 14)
-def _as_failure(finding: Finding) -> Failure:
+def as_failure(finding: Finding) -> Failure:
     return Failure(Status.REJECTED, finding.rule, finding.message, finding.fix)

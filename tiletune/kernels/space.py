@@ -2,12 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
+from itertools import product
 from math import prod
+from typing import TYPE_CHECKING
 
 from tiletune.kernels.family import Family
 from tiletune.model.config import Config, Knob, KnobValue, index_of, knobs_at
 from tiletune.model.errors import InputError, one_of
 from tiletune.model.problem import Problem
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 MAX_CONFIGS = 2_000_000
 
@@ -67,6 +74,34 @@ class Space:
 
     def config(self, index: int) -> Config:
         return self.family.config(**knobs_at(self.values, index))
+
+    def id_bytes(self, indices: "NDArray[np.intp]") -> "NDArray[np.uint8]":
+        """The first byte of each config's id. It hashes the text that `make_config` does.
+
+        The text is joined from two halves that many configs share, which is ten times faster.
+        """
+        # `check` imports this module, and a description does not need NumPy.
+        import numpy as np
+
+        defaults = self.family.fixed_defaults
+        values = {
+            knob.name: self.values.get(knob.name, (knob.default,)) for knob in self.family.knobs
+        }
+        digits = dict(zip(self.values, np.unravel_index(indices, self.radices), strict=True))
+        names = sorted(values, key=lambda name: f"{name}=")
+        middle, halves = len(names) // 2, []
+        for start, half in ((self.family.name, names[:middle]), ("", names[middle:])):
+            settings = (
+                [f" {name}={v}" if v != defaults.get(name) else "" for v in values[name]]
+                for name in half
+            )
+            texts = ["".join(parts).encode() for parts in product([start], *settings)]
+            places = np.zeros(len(indices), np.intp)
+            for name in half:
+                places = places * len(values[name]) + digits.get(name, 0)
+            halves.append(map(texts.__getitem__, places.tolist()))
+        digests = (blake2b(a + b, digest_size=6).digest() for a, b in zip(*halves, strict=True))
+        return np.fromiter((digest[0] for digest in digests), np.uint8, len(indices))
 
     def adopt(self, config: Config) -> Config:
         """Another size's config, with this space's values of the knobs that a size settles."""

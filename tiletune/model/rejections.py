@@ -47,6 +47,26 @@ class Rejections:
         )
         return cls(family, values, defaults, list(numbers), entries[np.argsort(entries["index"])])
 
+    @classmethod
+    def of_arrays(
+        cls,
+        family: str,
+        values: Mapping[str, Sequence[KnobValue]],
+        defaults: Mapping[str, KnobValue],
+        failures: Sequence[Failure],
+        *,
+        indices: NDArray[np.intp],
+        numbers: NDArray[np.intp],
+        id_bytes: NDArray[np.uint8],
+    ) -> Self:
+        """As `of`, for ascending indices. `numbers` gives each one's place in `failures`."""
+        used, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
+        order = np.argsort(firsts)
+        entries = np.empty(len(indices), ENTRY)
+        entries["index"], entries["id_byte"] = indices, id_bytes
+        entries["failure"] = np.argsort(order)[places]
+        return cls(family, values, defaults, [failures[each] for each in used[order]], entries)
+
     def __len__(self) -> int:
         return len(self.entries)
 

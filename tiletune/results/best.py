@@ -1,6 +1,6 @@
 """The best configs: those that were measured, or else those that are predicted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from tiletune.db.queries.outcomes import Outcomes, reading_outcomes
 from tiletune.db.queries.timed_scopes import timed_scopes
 from tiletune.db.records import Scope
 from tiletune.model.errors import InputError, NotFoundError, at_least_one
-from tiletune.model.problem import Shape, Variant
+from tiletune.model.problem import Problem, Shape, Variant
 from tiletune.results.prediction.predicted import Prediction, predictions
 from tiletune.results.ranking import Result
 from tiletune.results.selection import KernelName, Selection
@@ -40,7 +40,8 @@ def best(
         **variant: `dtype`, `batch`, `a_major`, `b_major` and `epilogue`, as for `tune`.
 
     Raises:
-        NotFoundError: There is no timing to answer or predict from.
+        NotFoundError: There is no timing to answer or predict from. If no built-in kernel
+            takes the problem, the message says why.
 
     Example:
         >>> tiletune.best("4096x4096x4096", gpu="H100").config
@@ -108,6 +109,9 @@ def _leaders(
             if guess := predictions(outcomes, shipped, selection.problem, gpus, top, db):
                 return guess
             others = [] if models or kernel else sorted(m.name for m in shipped.scope_list.models)
+            if shape is not None and not kernel and not any(s.operation.kernel for s in scopes):
+                known = (*outcomes.scopes, *shipped.scopes)
+                _refuse_impossible(selection.problem, {s.arch for s in known if s.gpu in models})
         pointer = "".join(
             f"; for the results that come with tiletune, give --gpu {n!r}" for n in others
         )
@@ -115,6 +119,16 @@ def _leaders(
             f"{database_path(db)} has no timing for {selection.label}: "
             f"{_what_it_has(outcomes, scopes)}{pointer}"
         )
+
+
+def _refuse_impossible(problem: Problem, archs: Collection[str]) -> None:
+    """Raises if tuning would not help."""
+    # Imported here, so that a measured answer does not wait for the rules to load.
+    from tiletune.evaluator.obstacles import explained, obstacle_to
+
+    if obstacle := obstacle_to(problem, archs):
+        where = f" on {' or '.join(sorted(archs))}" if archs else ""
+        raise NotFoundError(f"no built-in kernel takes {problem}{where}: {explained(obstacle)}")
 
 
 def _what_it_has(outcomes: Outcomes, scopes: list[Scope]) -> str:

@@ -241,6 +241,14 @@ def test_a_job_in_which_nothing_compiles_exits_1(shared_ray, no_gpu, cli, db, mo
     assert (ran.status, "None works for" in ran.out) == (1, True)
 
 
+def test_a_size_that_no_kernel_takes_is_reported_with_the_reason(shared_ray, no_gpu, cli, db):
+    problem = "--shape=3072x3072x614", "--dtype=tf32", "--b-major=n", f"--db={db}"
+    ran = cli("tune", *problem, "--set=tile_n=128", "--set=stages=3", "--json")
+    assert (ran.status, ran.json["counts"]["rejected"]) == (1, 3072)
+    assert "B is N-major tf32" in ran.json["notes"][-1]
+    assert "wgmma-needs-k-major: 2,112" in cli("failures", *problem).out
+
+
 def test_too_many_sizes_for_the_time_are_warned_of_before_any_work(no_gpu, db):
     def stop(progress):
         raise tiletune.TiletuneError(f"{progress.stage}: {progress.notice}")

@@ -34,6 +34,11 @@ class CompileWorker(Worker):
         self._binaries = binaries
         self._closing = closing
 
+    def warm_up(self) -> None:
+        """Has a process import the compilers, which the first trial would otherwise wait for."""
+        with suppress(WorkerLostError, DeadlineError):
+            self._call(_nothing)
+
     def apply_rules(self, screening: Callable[[], Result]) -> Result:
         for _ in remote.attempts(self._closing):
             with suppress(WorkerLostError, DeadlineError):
@@ -94,6 +99,10 @@ class CompileWorker(Worker):
             remote.end_process(node, process)
             raise
         return result
+
+
+def _nothing() -> None:
+    """Unpickling it imports this module."""
 
 
 def _is_host_fault(built: Binary | Failure) -> bool:

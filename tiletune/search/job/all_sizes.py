@@ -37,7 +37,7 @@ def search_all_sizes(job: RunningJob) -> None:
     if resolved.strategy == "guided" and target.gpus:
         # scikit-learn loads while the workers start, and not when the first results are in.
         Thread(target=import_module, args=["tiletune.search.strategies.learner"]).start()
-    screener, ahead = Screener(job), CompileAhead(job, list(due))
+    screener, ahead = Screener(job, weights), CompileAhead(job, list(due))
     ranges = RangeBenchmarks(job) if resolved.ranges and target.model else None
     reports = {}
     try:
@@ -63,7 +63,7 @@ def search_all_sizes(job: RunningJob) -> None:
             finally:
                 history.settle_baseline()
                 reports[problem] = job.read(partial(report_size, job, scope, candidates, history))
-            point_to_failures(job, scope, reports[problem])
+            point_to_failures(job, scope, reports[problem], screener.obstacles.get(problem))
         if ranges:
             ranges.run()
     finally:

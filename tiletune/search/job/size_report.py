@@ -2,6 +2,7 @@
 
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope
+from tiletune.evaluator.obstacles import explained
 from tiletune.model.config import Config
 from tiletune.model.outcome import Failure, Status
 from tiletune.results.ranking import RankedTiming, Result, ranking
@@ -55,9 +56,15 @@ def _compare(
     return Baseline(config.id, config.knobs)
 
 
-def point_to_failures(job: RunningJob, scope: Scope, report: ShapeReport) -> None:
+def point_to_failures(
+    job: RunningJob, scope: Scope, report: ShapeReport, obstacle: Failure | None
+) -> None:
     assert scope.problem
     if not report.valid or (report.tried and not (report.best or report.compiled)):
         kernel = ["--kernel", scope.operation.kernel] if scope.operation.kernel else []
         asking = command(job.db, "failures", *problem_options(scope.problem), *kernel)
         job.notes.append(f"None works for {scope.problem}: see `{asking}`.")
+    if obstacle:
+        job.notes.append(
+            f"The rules reject every config for {scope.problem}: {explained(obstacle)}"
+        )

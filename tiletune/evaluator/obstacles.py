@@ -1,0 +1,58 @@
+"""Why the rules pass no config at all for a problem."""
+
+from collections.abc import Collection
+from itertools import islice
+
+from tiletune.cute.rules import RULES
+from tiletune.evaluator.bulk_screening import screen_space
+from tiletune.evaluator.screening import as_failure, rejection_of
+from tiletune.kernels import FAMILIES
+from tiletune.kernels.family import Family
+from tiletune.kernels.space import Space
+from tiletune.model.outcome import Failure
+from tiletune.model.problem import Problem
+from tiletune.model.rejections import Rejections
+
+_SEED_CONFIGS = 16
+
+
+def last_obstacle(rejections: Rejections) -> Failure:
+    """The failure of the configs that got furthest. Earlier rules only weeded out the others."""
+    ranks = {rule.name: rank for rank, rule in enumerate(RULES)}
+    return max(rejections.failures, key=lambda each: ranks.get(each.cause, -1))
+
+
+def obstacle_to(problem: Problem, archs: Collection[str] = ()) -> Failure | None:
+    """Why no family takes the problem on any of these architectures. None if one may.
+
+    The default architecture is that of a job with no GPU.
+    """
+    families = [family for family in FAMILIES.values() if family.serves(problem.operation)]
+    archs = sorted(archs) or [family.archs[0] for family in families[:1]]
+    obstacles = []
+    for family in families:
+        for arch in filter(family.archs.__contains__, archs):
+            if not (obstacle := _obstacle_in(family, arch, problem)):
+                return None
+            obstacles.append(obstacle)
+    return next(iter(obstacles), None)
+
+
+def explained(obstacle: Failure) -> str:
+    return f"{obstacle.reason} Rule: {obstacle.cause}. Fix: {obstacle.fix}."
+
+
+def _obstacle_in(family: Family, arch: str, problem: Problem) -> Failure | None:
+    operation, size = problem.operation, problem.extents
+    if refusal := family.refusal(operation):
+        return as_failure(refusal)
+    space = Space.of(family, {}, problem)
+    # A seed config usually passes, which saves screening the space.
+    for knobs in islice(family.seed_configs(problem, space.values), _SEED_CONFIGS):
+        if not rejection_of(family, family.config(**knobs), arch, operation, size):
+            return None
+    if not (screened := screen_space(space, arch, operation)):
+        return None
+    general, bulk = screened
+    sized = bulk.screen(general.passed, size)
+    return None if sized.passed else last_obstacle(sized.rejections or general.rejections)
