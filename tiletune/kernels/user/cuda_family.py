@@ -12,7 +12,7 @@ from tiletune.model.kernel import code_digest, digest
 from tiletune.model.operation import Operation
 from tiletune.model.user_kernel import UserKernel
 
-_CUTE_COMPILE_S = 20
+_HOST_COMPILE_S, _CUTE_NVRTC_S, _CUTE_NVCC_S = 2, 20, 45
 
 
 class CudaFamily(UserFamily):
@@ -24,7 +24,9 @@ class CudaFamily(UserFamily):
                 raise InputError("give both grid and block, or for a host function neither")
         self.files = project.files
         if any(b"cute/" in text or b"cutlass/" in text for text in self.files.values()):
-            self.compile_s = _CUTE_COMPILE_S
+            self.compile_s = _CUTE_NVRTC_S if project.compiler == "nvrtc" else _CUTE_NVCC_S
+        elif project.entry_is_host_function:
+            self.compile_s = _HOST_COMPILE_S
         self._identify(
             [code_digest(*file) for file in project.files.items()],
             [project.flags, project.compiler, project.entry, *filter(None, [project.setup])],

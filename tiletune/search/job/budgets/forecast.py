@@ -16,15 +16,15 @@ _LEAST_SIZE_S = 1
 
 
 def forecast(configs: int, family: Family, scope: Scope, cpus: int, gpus: int) -> str:
-    each_s = family.compile_s / max(1, cpus)
+    # A config is compiled on one core, however many others are idle.
+    seconds = family.compile_s * -(-configs // max(1, cpus))
     if scope.problem and scope.gpu:
         least_us = roofline_us(scope.problem, scope.arch, scope.gpu) or 0
-        each_s = max(
-            each_s, (_LEAST_TRIAL_S + _ROOFLINES_PER_TRIAL * least_us / 1e6) / max(1, gpus)
-        )
+        trial_s = _LEAST_TRIAL_S + _ROOFLINES_PER_TRIAL * least_us / 1e6
+        seconds = max(seconds, configs * trial_s / max(1, gpus))
     return (
         f"{scope.problem} has {configs:,} configs left to try. Unless their binaries are cached, "
-        f"that is predicted to take about {timedelta(seconds=max(1, round(configs * each_s)))}."
+        f"that is predicted to take about {timedelta(seconds=max(1, round(seconds)))}."
     )
 
 
