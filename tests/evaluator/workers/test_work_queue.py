@@ -5,7 +5,7 @@ from threading import Event
 
 import pytest
 
-from tiletune.evaluator.workers.work_queue import SetAsideError, Worker, WorkQueue
+from tiletune.evaluator.workers.work_queue import SetAsideError, Worker, WorkQueue, next_batch_size
 
 
 class Scaler(Worker):
@@ -36,6 +36,23 @@ def test_each_task_of_a_batch_gets_its_own_answer_and_kinds_do_not_mix():
         queue.add(worker := Scaler())
         assert [future.result() for future in futures] == [a * b for a, b in asked]
     assert max(map(len, worker.batches)) > 3
+
+
+@pytest.mark.parametrize(
+    ("most", "taken", "answered", "seconds", "expected"),
+    [
+        # A busy driver makes a call slow, though the task is quick.
+        (1, 1, 1, 0.06, 2),
+        (16, 16, 16, 0.01, 16),
+        (8, 1, 1, 0.01, 8),
+        (16, 16, 5, 0.06, 5),
+        (16, 16, 1, 0.75, 1),
+        (1, 1, 1, 0.2, 1),
+        (4, 4, 0, 0.01, 1),
+    ],
+)
+def test_batches_grow_until_one_is_slow_or_cut_short(most, taken, answered, seconds, expected):
+    assert next_batch_size(most, taken, answered, seconds) == expected
 
 
 def test_a_lost_workers_task_waits_for_another_worker():

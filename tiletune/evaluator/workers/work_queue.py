@@ -13,6 +13,8 @@ from tiletune.evaluator.workers.remote import BATCH_S, StoppedError
 IDLE_S = 10.0
 
 _LARGEST_BATCH = 16
+# A call that takes less may have spent most of it in Ray, or waiting for the driver's GIL.
+_QUICK_CALL_S = 3 * BATCH_S
 
 
 class RequeueError(Exception):
@@ -52,6 +54,13 @@ class _Task(NamedTuple):
     item: object = None
 
 
+def next_batch_size(most: int, taken: int, answered: int, seconds: float) -> int:
+    """Batches grow until the worker cuts one short, which it does by its own clock."""
+    if answered == taken and seconds < _QUICK_CALL_S:
+        return min(_LARGEST_BATCH, max(most, 2 * taken))
+    return max(1, answered if seconds < _QUICK_CALL_S else answered // 2)
+
+
 class WorkQueue(Generic[SomeWorker]):
     """Workers may come and go. The task of one that is lost goes to another."""
 
@@ -62,7 +71,8 @@ class WorkQueue(Generic[SomeWorker]):
         # When a task last finished, by the monotonic clock.
         self.finished_at = 0.0
         self._tasks: deque[_Task] = deque()
-        self._busy: set[SomeWorker] = set()
+        # How many tasks each busy worker has.
+        self._busy: dict[SomeWorker, int] = {}
         self._threads: list[Thread] = []
         self._changed = Condition()
         self._is_closed = False
@@ -126,8 +136,10 @@ class WorkQueue(Generic[SomeWorker]):
                     worker.release()
                 elif worker.get_ready() and (batch := self._take(most)):
                     started_at = time.monotonic()
-                    per_second = self._run(worker, batch) / max(1e-6, time.monotonic() - started_at)
-                    most = max(1, min(_LARGEST_BATCH, int(per_second * BATCH_S)))
+                    answered = self._run(worker, batch)
+                    most = next_batch_size(
+                        most, len(batch), answered, time.monotonic() - started_at
+                    )
         except StoppedError:
             pass
         except Exception as error:
@@ -147,10 +159,13 @@ class WorkQueue(Generic[SomeWorker]):
             return bool(self._tasks) and not self._is_closed
 
     def _take(self, most: int) -> list[_Task]:
-        """Takes a batch of like tasks, and no more than this worker's share of the queue."""
+        """Takes a batch of like tasks, and no more than this worker's share of the work."""
         batch: list[_Task] = []
         with self._changed:
-            for _ in range(min(most, -(-len(self._tasks) // self.size))):
+            queued = len(self._tasks)
+            # Shares of the queue alone would halve and halve, and each costs a call.
+            share = max(-(-queued // self.size), (queued + sum(self._busy.values())) // self.size)
+            for _ in range(min(most, share, queued)):
                 task = self._tasks[0]
                 if batch and (task.run, task.shared) != (batch[0].run, batch[0].shared):
                     break
@@ -163,7 +178,7 @@ class WorkQueue(Generic[SomeWorker]):
         """Returns how many tasks finished. The rest go back to the head of the queue."""
         first, answered = batch[0], 0
         with self._changed:
-            self._busy.add(worker)
+            self._busy[worker] = len(batch)
         try:
             for result in first.run(worker, first.shared, [task.item for task in batch]):
                 self.finished_at = time.monotonic()
@@ -178,7 +193,7 @@ class WorkQueue(Generic[SomeWorker]):
             answered = 1
         finally:
             with self._changed:
-                self._busy.remove(worker)
+                del self._busy[worker]
                 self._tasks.extendleft(reversed(batch[answered:]))
                 self._changed.notify(len(batch) - answered)
         return answered

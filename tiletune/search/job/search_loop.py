@@ -83,8 +83,9 @@ class SearchLoop:
 
     def _awaited(self) -> list[Future[Any]]:
         """The user's own config runs before any other."""
-        baseline = [f for f, t in self._running.items() if t.config == self._history.baseline]
-        return baseline or list(self._running)
+        baseline = self._history.baseline
+        first = [f for f, t in self._running.items() if t.config == baseline] if baseline else []
+        return first or list(self._running)
 
     def _advance(self, trial: _Trial, outcome: Binary | Timing | Failure) -> None:
         job, scope, config = self._job, self._scope, trial.config

@@ -86,7 +86,7 @@ class ConfigStudy:
         self._storage = InMemoryStorage()
         self._storage.create_new_study([StudyDirection.MINIMIZE], "tiletune")
         self.study = _EndlessStudy("tiletune", self._storage, self._sampler)
-        self._open_trials: dict[str, optuna.Trial] = {}
+        self._open_trials: dict[str, int] = {}
 
     def recall(self, done: Mapping[Config, TrialOutcome]) -> None:
         """Rules out what was done before, and teaches the sampler the first of it."""
@@ -109,22 +109,24 @@ class ConfigStudy:
 
     def ask(self) -> Config:
         """Call it only while candidates are left."""
-        trial = self.study.ask(self._sampler.distributions)
-        config = self._candidates.space.family.config(**trial.params)
+        trial = self.study.ask()
+        knobs = trial.relative_params
+        # The knobs are stored at once: to suggest each would check and copy the trial every time.
+        frozen = self._storage.get_trial(trial.number)
+        frozen.params, frozen.distributions = knobs, dict(self._sampler.distributions)
+        config = self._candidates.space.family.config(**knobs)
         self._candidates.cross_out(config)
-        self._open_trials[config.id] = trial
+        self._open_trials[config.id] = trial.number
         return config
 
     def tell(self, config: Config, outcome: TrialOutcome) -> None:
-        trial = self._open_trials.pop(config.id)
-        for name, value in trial_attributes(config, outcome).items():
-            trial.set_user_attr(name, value)
+        frozen = self._storage.get_trial(self._open_trials.pop(config.id))
+        frozen.user_attrs = {**frozen.user_attrs, **trial_attributes(config, outcome)}
         state = TrialState.FAIL if outcome is None else TrialState.COMPLETE
         values = None if outcome is None else [_value_of(outcome)]
         # `Study.tell` does this too, but then spends a third of a millisecond on a deep copy.
-        frozen = self._storage.get_trial(trial.number)
         self._sampler.after_trial(self.study, frozen, state, values)
-        self._storage.set_trial_state_values(trial.number, state, values)
+        self._storage.set_trial_state_values(frozen.number, state, values)
 
 
 def _value_of(outcome: float | Failure) -> float:
