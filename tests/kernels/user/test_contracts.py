@@ -2,6 +2,7 @@
 
 from ctypes import c_int32, c_int64
 from dataclasses import replace
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -116,6 +117,22 @@ class TestHostCodeThatKeepsState:
             lambda x, out, m: lambda: np.multiply(2, array_at(x, m), array_at(out, m))
         )
         assert isinstance(outcome, Timing) and bench._has_fixed_arrays
+
+    @pytest.mark.parametrize(("best_us", "graphs"), [(10, [4]), (1000, [4, 250])])
+    def test_only_a_contender_is_captured_many_times(
+        self, judge_host, monkeypatch, best_us, graphs
+    ):
+        _, bench = judge_host(
+            lambda x, out, m: lambda: np.multiply(2, array_at(x, m), array_at(out, m))
+        )
+        captured, bench._launches = [], 250
+        monkeypatch.setattr(bench, "calls", lambda *_: [])
+        monkeypatch.setattr(
+            bench, "replay", lambda _, n: captured.append(n) or SimpleNamespace(launches=n)
+        )
+        monkeypatch.setattr("tiletune.evaluator.bench.cupy_bench.time_replays", lambda *_: [30])
+        bench._graph_to_time(SimpleNamespace(has_host_code=True), 130, best_us)
+        assert captured == graphs
 
     def test_a_kept_result_is_wrong(self, judge_host):
         def keep(x, out, m):

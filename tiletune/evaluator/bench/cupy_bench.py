@@ -180,13 +180,7 @@ class CupyBench:
         if thorough and (failure := self._check_in_graph(kernel, workload.cases, tile)):
             return failure
 
-        if kernel.has_host_code and rough_us < _HOST_CODE_US:
-            [rough_us] = time_replays(self.stream, [self.replay(self.calls(kernel, 1), 1)])
-        is_losing = best_us is not None and rough_us > _CLEAR_LOSER * best_us + _LONE_LAUNCH_US
-        longest_us = _REPLAY_US if is_losing else _LONGEST_REPLAY_US
-        launches = min(self._launches, ceil(longest_us / max(rough_us, 1)))
-        calls = self.calls(kernel, launches)
-        replay = self.replay(calls, launches)
+        calls, replay = self._graph_to_time(kernel, rough_us, best_us)
         checked = workload.rotation[: len(calls) if thorough else 1]
         # Reset the outputs after the capture, so that only the graph can have written them.
         for operands in checked:
@@ -201,6 +195,27 @@ class CupyBench:
         else:
             failure = self._check_all(kernel, timed, tile)
         return failure or check_workspace(self.harness, kernel.workspace) or Timing(tuple(samples))
+
+    def _graph_to_time(
+        self, kernel: BenchKernel, rough_us: float, best_us: float | None
+    ) -> tuple[list[Call], TimedGraph]:
+        """A clear loser gets few launches."""
+
+        def graph(longest_us: float) -> tuple[list[Call], TimedGraph]:
+            launches = min(self._launches, ceil(longest_us / max(rough_us, 1)))
+            calls = self.calls(kernel, launches)
+            return calls, self.replay(calls, launches)
+
+        def is_losing(launches: int) -> bool:
+            latency_us = _LONE_LAUNCH_US / launches
+            return best_us is not None and rough_us > _CLEAR_LOSER * best_us + latency_us
+
+        if kernel.has_host_code and rough_us < _HOST_CODE_US:
+            # The host's time is in the rough one, and a capture pays it again for each launch.
+            calls, short = graph(_REPLAY_US)
+            [rough_us] = time_replays(self.stream, [short])
+            return (calls, short) if is_losing(short.launches) else graph(_LONGEST_REPLAY_US)
+        return graph(_REPLAY_US if is_losing(1) else _LONGEST_REPLAY_US)
 
     def _check(self, kernel: BenchKernel, case: Case, tile: tuple[int, int]) -> Failure | None:
         failure = check_output(self.harness, case, tile)

@@ -91,7 +91,9 @@ def _search(
         job.shared_memory.learn(config, outcome)
     if history.baseline:
         candidates.cross_out(history.baseline)
-    candidates.prefer(history.in_use + history.to_repeat + history.left_compiled)
+    # Where the user's list is the whole space, the strategy orders it better.
+    in_use = history.in_use if len(history.in_use) < len(candidates.indices) else []
+    candidates.prefer(in_use + history.to_repeat + history.left_compiled)
 
     limit = trial_limit(resolved, sum(config in candidates for config in history.left_compiled))
     trials = min(candidates.left, max(0, limit - history.earlier_trials))
