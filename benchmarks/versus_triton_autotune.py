@@ -1,8 +1,7 @@
 """Tunes one Triton matmul with `triton.autotune` and with tiletune, each from a cold cache.
 
-    python -m benchmarks.versus_triton_autotune [FLAGS OF A SECOND JOB]
-
-Both are timed as whole commands. Their winners are then timed beside each other.
+Each is timed as a whole command. tiletune runs before and after `triton.autotune`, since the first
+command on a fresh machine is slower. The winners are then timed beside each other.
 """
 
 import json
@@ -58,12 +57,12 @@ def time_winners(shape: str, winners: dict[str, dict]) -> dict[str, float]:
     return {name: timed[config] for name, config in configs.items()}
 
 
-def main(flags: list[str]) -> None:
-    tuned = {"tiletune": with_tiletune()}
-    if flags:
-        tuned[" ".join(["tiletune", *flags])] = with_tiletune(*flags)
+def main() -> None:
+    tuned = {"tiletune, first": with_tiletune()}
     their_s, theirs = run_cold("benchmarks.triton_autotuned", *SHAPES)
     print(f"triton.autotune: {their_s:.1f} s")
+    tuned["tiletune, again"] = with_tiletune()
+    tuned["tiletune --trials 64"] = with_tiletune("--trials", "64")
     winners = {"autotune": theirs, **{name: each for name, (_, each) in tuned.items()}}
     times = [time_winners(shape, winners) for shape in SHAPES]
     for name, (seconds, _) in tuned.items():
@@ -72,4 +71,4 @@ def main(flags: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
