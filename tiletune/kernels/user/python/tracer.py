@@ -33,7 +33,9 @@ def triton_settings(cache: Path) -> dict[str, str]:
 class Tracer:
     def __init__(self, card: Card, cache: Path) -> None:
         if not find_spec("torch"):
-            raise InputError("a kernel in Python needs PyTorch: install tiletune's torch extra")
+            raise InputError(
+                "a kernel in Python needs PyTorch: install the triton or cute-dsl extra"
+            )
         self._log = tempfile.TemporaryFile(mode="a+b", buffering=0)  # noqa: SIM115
         environment = {
             **triton_settings(cache),
