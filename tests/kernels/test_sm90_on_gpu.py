@@ -106,7 +106,8 @@ def test_a_dependent_launch_waits_for_the_output_before_it(bench, build_for, spl
         kernel = bench.load(build_for("sm90", problem, {"launch": launch, "split_k": split_k}))
         for operands in chain:
             operands.d.poison()
-        replay = bench.replay([kernel.bind(operands) for operands in chain], len(chain))
+        calls = [kernel.bind(operands) for operands in chain]
+        replay = bench.replay(calls, len(chain), back_to_back=True)
         replay.graph.launch(bench.stream)
         checksums.append(bench.harness.checksum(chain[-1].d))
         assert math.isfinite(chain[-1].d.read(0, 1)[0])

@@ -12,6 +12,7 @@ from cuda.bindings import driver
 
 from tiletune.evaluator.bench.inputs.harness import Harness
 from tiletune.evaluator.bench.inputs.matrix import numpy_type
+from tiletune.evaluator.bench.spacer import SpacerKernel
 from tiletune.model.array_types import ARRAY_TYPES
 
 SUCCESS = driver.CUresult.CUDA_SUCCESS
@@ -158,5 +159,6 @@ def install(patch, kernel, parameters):
     patch.setattr(driver, "cuFuncGetParamInfo", parameter)
     patch.setattr(driver, "cuLaunchKernel", launch)
     patch.setattr(Harness, "_launch", harness_kernel)
+    patch.setattr(SpacerKernel, "__call__", lambda self: None)
     patch.setattr("tiletune.evaluator.bench.inputs.harness.Cublas", no_cublas)
     return stream

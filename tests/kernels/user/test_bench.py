@@ -123,9 +123,30 @@ def test_a_clear_loser_gets_a_short_replay(bench_for, examples, monkeypatch):
     launches = []
     bench, runnable = bench_for(examples / "transpose.py", "8x8", lambda *_: None, TRANSPOSE)
     replay = bench.replay
-    monkeypatch.setattr(bench, "replay", lambda calls, n: launches.append(n) or replay(calls, n))
+
+    def noting(calls, count, back_to_back=False):
+        launches.append((count, back_to_back))
+        return replay(calls, count, back_to_back=back_to_back)
+
+    monkeypatch.setattr(bench, "replay", noting)
+    bench._launches = 250
     monkeypatch.setattr(bench, "_check", lambda *_: None)
     monkeypatch.setattr("tiletune.evaluator.bench.launcher.time_call", lambda *_: 250)
     for best_us in (None, 240, 10):
         bench.evaluate(runnable, best_us)
-    assert launches == [80, 80, 2]
+    assert [count for count, back_to_back in launches if not back_to_back] == [80, 80, 2]
+
+
+def test_the_search_finds_a_race_that_the_spacer_hides(bench_for, examples, monkeypatch):
+    queued = []
+
+    def kernel(x, out, m, n):
+        array_at(out, (n, m))[:] = array_at(x, (m, n)).T + (queued[-1:] == ["kernel"])
+        queued.append("kernel")
+
+    bench, runnable = bench_for(examples / "transpose.py", "8x8", kernel, TRANSPOSE)
+    bench.spacer.call = lambda: bench.stream.queue(queued.clear)
+    monkeypatch.setattr(bench.stream, "synchronize", queued.clear)
+    assert bench.evaluate(runnable, None).cause == "wrong-values"
+    monkeypatch.setattr(bench, "_check_between_neighbours", lambda *_: None)
+    assert isinstance(bench.evaluate(runnable, None), Timing)

@@ -19,7 +19,8 @@ from tiletune.evaluator.bench.inputs.harness import Harness
 from tiletune.evaluator.bench.inputs.matrix import Matrix
 from tiletune.evaluator.bench.inputs.workload import BenchWorkload, Case
 from tiletune.evaluator.bench.launcher import BenchKernel
-from tiletune.evaluator.bench.timer import TimedGraph, time_interleaved, time_replays
+from tiletune.evaluator.bench.spacer import SpacerKernel
+from tiletune.evaluator.bench.timer import Spacer, TimedGraph, time_interleaved, time_replays
 from tiletune.evaluator.bench.verifier import check_output, check_workspace, locate
 from tiletune.model.gpu import Gpu
 from tiletune.model.kernel import Compilable
@@ -33,6 +34,8 @@ _REPLAY_US = 500
 _LONGEST_REPLAY_US = 20_000
 _WARM_UP_US = 50_000
 _CHANGING_PASSES = 4
+# One to check, and one on either side of it.
+_NEIGHBOURING_LAUNCHES = 3
 _LAUNCH_US = 2
 
 _CLEAR_LOSER = 1.3
@@ -58,12 +61,17 @@ class CupyBench:
         kernel: Compilable | None = None,
     ) -> None:
         """`kernel` is any config of the job's family."""
-        self._gpu, self._contract, self._kernel = gpu, contract, kernel
+        self._gpu, self._binaries, self._contract, self._kernel = gpu, binaries, contract, kernel
         # Set once the family's host code is seen to keep the addresses of its first call.
         self._has_fixed_arrays = False
         # A kernel file's host function gets the per-thread stream when it names none.
         self.harness = Harness(gpu, binaries, cupy.cuda.Stream.ptds if contract else None)
         self.stream = self.harness.stream
+
+    @cached_property
+    def spacer(self) -> Spacer:
+        kernel = SpacerKernel(self._gpu.arch, self._binaries, self.stream)
+        return Spacer(self.stream, kernel, self.harness.flush_l2)
 
     def new_workload(self, problem: Problem, l2_bytes: int, seed: int) -> BenchWorkload:
         of_its_kind: Callable[..., BenchWorkload] = resolve_name(problem.operation.workload)
@@ -76,17 +84,19 @@ class CupyBench:
         self._warm_up()
         self.workload = self.new_workload(problem, self._gpu.l2_bytes, seed)
         calls = self.workload.baseline_calls()
+        self.spacer.measure()
+        spacer_us = self.spacer.own_us
         if not calls:
             model = self._gpu.model
             moving_us = self.workload.bytes / (1000 * model.memory_gb_per_s)
             floor_us = (roofline_us(problem, self._gpu.arch, model) or moving_us) + _LAUNCH_US
             sets = len(self.workload.rotation)
-            self._launches = sets * ceil(_REPLAY_US / (sets * floor_us))
+            self._launches = sets * ceil(_REPLAY_US / (sets * (floor_us + spacer_us)))
             return floor_us
         # The baseline's first call loads kernels, which is not allowed during graph capture.
         calls[0]()
         one_pass = self.replay(calls, len(calls))
-        pass_us = len(calls) * time_replays(self.stream, [one_pass])[0]
+        pass_us = len(calls) * (time_replays(self.stream, [one_pass])[0] + spacer_us)
         self._launches = len(calls) * ceil(_REPLAY_US / pass_us)
         return median(time_replays(self.stream, [one_pass] * min(200, ceil(_WARM_UP_US / pass_us))))
 
@@ -127,8 +137,12 @@ class CupyBench:
         rotation = self.workload.rotation[: 1 if self._has_fixed_arrays else most]
         return [kernel.bind(operands) for operands in rotation]
 
-    def replay(self, calls: Sequence[Call], launches: int | None = None) -> TimedGraph:
-        replay = TimedGraph(self.stream, calls, launches or self._launches, self.harness.flush_l2)
+    def replay(
+        self, calls: Sequence[Call], launches: int | None = None, *, back_to_back: bool = False
+    ) -> TimedGraph:
+        """A graph to time. It is in context, with the spacer before each launch, by default."""
+        launches, spacer = launches or self._launches, None if back_to_back else self.spacer
+        replay = TimedGraph(self.stream, calls, launches, self.harness.flush_l2, spacer)
         if self._contract:
             # Work that a host function put on its own stream is not in the graph. Let it finish
             # now.
@@ -188,12 +202,13 @@ class CupyBench:
         samples = time_replays(self.stream, [replay])
         if best_us is None or samples[0] < _CLEAR_LOSER * best_us:
             samples += time_replays(self.stream, [replay] * (_SEARCH_SAMPLES - 1))
-        # Back-to-back launches can expose a race that single ones do not.
         timed = [replace(workload.random_case, operands=operands) for operands in checked]
         if workload.is_in_place:
             failure = self._check_in_graph(kernel, timed, tile)
         else:
             failure = self._check_all(kernel, timed, tile)
+            if not (failure or thorough) and replay.launches > 1:
+                failure = self._check_between_neighbours(kernel, tile)
         return failure or check_workspace(self.harness, kernel.workspace) or Timing(tuple(samples))
 
     def _graph_to_time(
@@ -230,13 +245,25 @@ class CupyBench:
             kernel.collect(case.operands)
         return next(filter(None, (self._check(kernel, case, tile) for case in cases)), None)
 
+    def _check_between_neighbours(
+        self, kernel: BenchKernel, tile: tuple[int, int]
+    ) -> Failure | None:
+        """Back-to-back launches can expose a race that the spacer hides."""
+        case, neighbour = self.workload.random_case, self.workload.rotation[:2][-1]
+        calls = [kernel.bind(neighbour), kernel.bind(case.operands)]
+        replay = self.replay(calls, _NEIGHBOURING_LAUNCHES, back_to_back=True)
+        kernel.reset(case.operands)
+        replay.graph.launch(self.stream)
+        return self._check_all(kernel, [case], tile)
+
     def _check_in_graph(
         self, kernel: BenchKernel, cases: Sequence[Case], tile: tuple[int, int]
     ) -> Failure | None:
         """Alternates inputs in one graph. With equal inputs, stale accumulators would go unseen."""
         cases = cases[-1:] if kernel.holds_one_result else cases
         passes = 1 if self.workload.is_in_place else _CHANGING_PASSES
-        replay = self.replay([kernel.bind(case.operands) for case in cases], passes * len(cases))
+        calls = [kernel.bind(case.operands) for case in cases]
+        replay = self.replay(calls, passes * len(cases), back_to_back=True)
         for case in cases:
             kernel.reset(case.operands)
         replay.graph.launch(self.stream)
