@@ -54,3 +54,38 @@ def test_kinds_of_scale(dtype, terms, epilogue, scales, shapes):
 def test_scales_that_cannot_be(dtype, terms, cause):
     with pytest.raises(InputError, match=cause):
         Problem.parse("1x8x16", dtype=dtype, epilogue=terms)
+
+
+def test_a_gate_halves_d_and_nothing_else():
+    plain = Problem.parse("16x512x64", epilogue="bias")
+    gated = Problem.parse("16x512x64", epilogue="geglu_tanh,bias")
+    assert str(gated) == "16x512x64 bf16, bias+geglu_tanh"
+    assert (plain.operation.gate, gated.operation.gate) == (None, "geglu_tanh")
+    assert gated.stored("d") == (16, 256, "bf16")
+    assert (gated.flops, gated.input_bytes) == (plain.flops, plain.input_bytes)
+    assert gated.operation.without("geglu_tanh") == plain.operation
+
+
+def test_fp8_promotes_unless_asked_not_to():
+    def promotes(**variant):
+        return Problem.parse(None, **variant).operation.promotes
+
+    assert promotes(dtype="e4m3", epilogue="swiglu")
+    assert not promotes(dtype="e4m3", epilogue="fast_accum,row_scales")
+    assert not promotes(dtype="bf16")
+
+
+@pytest.mark.parametrize(
+    ("shape", "variant", "message"),
+    [
+        ("8x33x8", {"epilogue": "swiglu"}, "needs an even N, not 33"),
+        ("8x8x8", {"epilogue": "swiglu,geglu"}, "one gate: give geglu or swiglu"),
+        ("8x8x8", {"epilogue": "swiglu,beta"}, "a gated GEMM has no C"),
+        ("8x8x8", {"epilogue": "swiglu", "dtype": "tf32"}, "not for tf32"),
+        ("8x8x8", {"epilogue": "fast_accum"}, "fast_accum is for FP8"),
+        ("8x8x8", {"epilogue": "fast_accum,block_scales", "dtype": "e4m3"}, "with block_scales"),
+    ],
+)
+def test_a_gate_or_fast_accum_that_has_no_meaning_is_refused(shape, variant, message):
+    with pytest.raises(InputError, match=message):
+        Problem.parse(shape, **variant)

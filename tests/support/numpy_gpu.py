@@ -38,11 +38,14 @@ def _tally(address, *masks):
         row[:] = mask.sum() - 1, mask.argmax()
 
 
-def _wrong(d, reference, relative, absolute):
+def _wrong(d, reference, relative, absolute, slack):
     got = _values(d)
     if got.dtype.kind in "iub":
         return got != array_at(reference, len(got), got.dtype)
     expected = array_at(reference, len(got))
+    if slack:
+        low, high = (expected + sign * array_at(slack, len(got)) for sign in (-1, 1))
+        return ~((got >= low.astype(got.dtype)) & (got <= high.astype(got.dtype)))
     close = abs(got.astype(np.float32) - expected) <= relative * abs(expected) + absolute
     return ~(close | (got == expected.astype(got.dtype)))
 
@@ -64,14 +67,16 @@ class HarnessKernels:
     multiply_f32 = multiply_f64
 
     def apply_epilogue(d, scale, beta, c, bias):
-        _values(d)[:] *= scale
+        _values(d)[:] = _values(d).astype(float) * scale
 
-    def compare(d, reference, relative, absolute, tallies):
-        wrong = _wrong(d, reference, relative, absolute)
+    def compare(d, reference, relative, absolute, slack, tallies):
+        wrong = _wrong(d, reference, relative, absolute, slack)
         _tally(tallies, wrong, wrong & _is_poison(_values(d)))
 
-    def count_by_tile(d, reference, relative, absolute, rows, columns, tall, wide, counts, nans):
-        wrong = _wrong(d, reference, relative, absolute)
+    def count_by_tile(
+        d, reference, relative, absolute, slack, rows, columns, tall, wide, counts, nans
+    ):
+        wrong = _wrong(d, reference, relative, absolute, slack)
         row, column = np.nonzero(wrong.reshape(rows, columns))
         tiles = array_at(counts, (-(-rows // tall), -(-columns // wide)), np.uint32)
         np.add.at(tiles, (row // tall, column // wide), 1)

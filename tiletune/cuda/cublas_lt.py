@@ -3,7 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Mapping
-from ctypes import byref, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import byref, c_int, c_int8, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import partial
 from typing import Any
 
@@ -24,7 +24,7 @@ from tiletune.model.problem import Problem
 BLOCK_SCALE_MULTIPLE = 4
 
 # Attributes, from cublasLt.h. Fast FP8 accumulation is off unless it is asked for.
-_TRANSPOSE_FIRST, _TRANSPOSE_SECOND, _EPILOGUE = 3, 4, 7
+_TRANSPOSE_FIRST, _TRANSPOSE_SECOND, _EPILOGUE, _FAST_ACCUM = 3, 4, 7, 25
 _POINTERS = {"bias": 8, "b_scale": 17, "a_scale": 18}
 _FIRST_SCALE_MODE, _SECOND_SCALE_MODE = 31, 32
 _BATCH_COUNT, _BATCH_STRIDE = 5, 6
@@ -73,6 +73,8 @@ class LtMatmul:
         matmul.set(_TRANSPOSE_SECOND, c_int(second))
         if operation.has("bias"):
             matmul.set(_EPILOGUE, c_int(_EPILOGUE_BIAS))
+        if operation.has("fast_accum"):
+            matmul.set(_FAST_ACCUM, c_int8(1))
         if operation.scales:
             matmul.set(_FIRST_SCALE_MODE, c_int(_SCALE_MODES[operation.scales][0]))
             matmul.set(_SECOND_SCALE_MODE, c_int(_SCALE_MODES[operation.scales][1]))

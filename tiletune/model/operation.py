@@ -96,6 +96,13 @@ class Operation:
         """
         return {}
 
+    def check_sizes(self, sizes: Sizes) -> None:
+        """Raises InputError if the operation has no meaning at these sizes.
+
+        Args:
+            sizes: The problem's sizes.
+        """
+
     def reference(self, sizes: Sizes, inputs: Mapping[str, Any]) -> Any:
         """Returns the expected output.
 

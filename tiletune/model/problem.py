@@ -48,7 +48,10 @@ class Problem(Sizes):
             raise InputError(f"the {kind.kind} kind has no option {keyword}: see --kind")
         count = len({*kind.axes} - {"batch"})
         extents = parse_shape([1] * count if shape is None else shape, count)
-        return cls(*extents, batch, kind.parse(**given))
+        problem = cls(*extents, batch, kind.parse(**given))
+        if shape is not None:
+            problem.operation.check_sizes(problem)
+        return problem
 
     def doing(self, operation: Operation) -> "Problem":
         """Returns the same sizes with another operation.

@@ -9,7 +9,7 @@ class Sizes:
 
     Attributes:
         m: For a GEMM, the rows of A and D.
-        n: For a GEMM, the columns of D.
+        n: For a GEMM, the rows of B. They are the columns of D, or twice those with a gate.
         k: For a GEMM, the length of the reduction.
         batch: The problems in one call.
     """

@@ -27,7 +27,7 @@ def check_output(harness: Harness, case: Case, tile: tuple[int, int]) -> Failure
                 {"inputs": case.name, "operand": name},
             )
     for name, matrix in outputs.items():
-        wrong, unwritten = harness.compare(matrix, *case.expected[name])
+        wrong, unwritten = harness.compare(matrix, case.expected[name])
         if wrong.found:
             return _wrong_elements(case, name, tile, wrong, unwritten.found)
     return None
@@ -44,9 +44,9 @@ def locate(
     if "first" not in failure.evidence:
         return failure
     name = str(failure.evidence["output"])
-    d, (reference, relative, absolute) = case.operands.outputs()[name], case.expected[name]
+    d = case.operands.outputs()[name]
     tile = (tile[1], tile[0]) if case.column_major else tile
-    counts, nans = harness.count_by_tile(d, reference, (relative, absolute), tile)
+    counts, nans = harness.count_by_tile(d, case.expected[name], tile)
     ragged = d.rows % tile[0] > 0, d.columns % tile[1] > 0
     if case.column_major:
         counts, ragged = counts.T, (ragged[1], ragged[0])

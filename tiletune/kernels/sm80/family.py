@@ -78,6 +78,13 @@ class Sm80Family(Family):
 
     def refusal(self, operation: Operation) -> Finding | None:
         dense = as_dense(operation)
+        if dense.gate:
+            return Finding(
+                "family-cannot",
+                "error",
+                f"The sm80 family has no fused {dense.gate}.",
+                "the sm90 family, on an sm90 GPU, or the same size without the gate",
+            )
         if dense.dtype in ("bf16", "f16") and dense.a_major == dense.b_major == "k":
             return None
         return Finding(

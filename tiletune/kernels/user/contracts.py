@@ -112,6 +112,8 @@ def _gemm(gemm: Gemm, name: str) -> Computation:
         out_dtype=parse_dtype(gemm.out_dtype or OUTPUT_DTYPES.get(dtype, dtype), _PLAIN_TYPES),
         kernel=name,
     )
+    if operation.gate:
+        raise InputError(f"a tiletune.Gemm has no {operation.gate}: give a tiletune.Reference")
     contract = GemmContract(
         one_of("D major", gemm.d_major, "nm"),
         parse_dtype(gemm.accumulator, ("f32", "f16")),

@@ -1,4 +1,8 @@
-"""The dense GEMM: D[M,N] = alpha * A[M,K] · B[N,K]ᵀ + beta * C + bias[N], with D row-major."""
+"""The dense GEMM: D[M,N] = alpha * A[M,K] · B[N,K]ᵀ + beta * C + bias[N], with D row-major.
+
+With a gate, that result's first N/2 columns are `gate` and the rest are `up`, and
+D[M,N/2] = act(gate) * up, computed in fp32 and rounded once.
+"""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +19,9 @@ from tiletune.model.sizes import Sizes
 # Without one of these, e4m3 has one scale for all of A and one for all of B.
 SCALE_TERMS = {"row_scales": "row", "block_scales": "block"}
 SCALE_BLOCK = 128
-EPILOGUE_TERMS = (*SCALE_TERMS, "alpha", "beta", "bias")
+# The activation is SiLU, the exact GELU, or GELU's tanh form.
+GATE_TERMS = ("swiglu", "geglu", "geglu_tanh")
+EPILOGUE_TERMS = (*SCALE_TERMS, "fast_accum", "alpha", "beta", "bias", *GATE_TERMS)
 
 _CACHE_LINE_BYTES = 128
 # The quantisation of A and B, for each granularity of scales.
@@ -36,6 +42,15 @@ def _parse_epilogue(given: str | Iterable[str]) -> str:
     terms = {one_of("epilogue term", name, (*EPILOGUE_TERMS, "none")) for name in names}
     if len(scales := sorted(terms & SCALE_TERMS.keys())) > 1:
         raise InputError(f"a problem has one kind of scale: give {' or '.join(scales)}")
+    if len(gates := sorted(terms & {*GATE_TERMS})) > 1:
+        raise InputError(f"a problem has one gate: give {' or '.join(gates)}")
+    if gates and "beta" in terms:
+        raise InputError(f"beta cannot be used with {gates[0]}: a gated GEMM has no C")
+    if {"fast_accum", "block_scales"} <= terms:
+        raise InputError(
+            "fast_accum cannot be used with block_scales, which are applied in fp32 every "
+            f"{SCALE_BLOCK} of K"
+        )
     return "+".join(term for term in EPILOGUE_TERMS if term in terms) or "none"
 
 
@@ -60,7 +75,8 @@ class Dense(Operation):
     epilogue: str = option(
         "none",
         "The terms of D = alpha AB + beta C + bias to use, as in alpha,bias. "
-        "For e4m3, also row_scales (per-token and per-channel) or block_scales.",
+        "For e4m3, also row_scales (per-token and per-channel) or block_scales, and fast_accum "
+        "(no promotion to fp32). For a gate-up projection, swiglu, geglu or geglu_tanh.",
         parse=_parse_epilogue,
     )
 
@@ -69,6 +85,10 @@ class Dense(Operation):
         read = super().parse(**given)
         if read.dtype != "e4m3" and (scales := next(filter(read.has, SCALE_TERMS), None)):
             raise InputError(f"{scales} are for FP8, not for {read.dtype}: add --dtype e4m3")
+        if read.dtype != "e4m3" and read.has("fast_accum"):
+            raise InputError(f"fast_accum is for FP8, not for {read.dtype}: add --dtype e4m3")
+        if read.dtype == "tf32" and read.gate:
+            raise InputError(f"{read.gate} is for bf16, f16 and e4m3, not for tf32")
         return replace(read, out_dtype=OUTPUT_DTYPES[read.dtype])
 
     @property
@@ -79,10 +99,32 @@ class Dense(Operation):
         usual = None if self.kernel else "tensor"
         return next((kind for term, kind in SCALE_TERMS.items() if self.has(term)), usual)
 
+    @property
+    def gate(self) -> str | None:
+        """The gated activation: "swiglu", "geglu" or "geglu_tanh"."""
+        return next(filter(self.has, GATE_TERMS), None)
+
+    @property
+    def promotes(self) -> bool:
+        """Whether the FP8 MMA's accumulators are promoted to fp32 along K."""
+        return self.dtype == "e4m3" and not self.has("fast_accum")
+
+    def without(self, *terms: str) -> Self:
+        """The same operation without these epilogue terms."""
+        kept = (term for term in self.epilogue.split("+") if term not in terms)
+        return replace(self, epilogue="+".join(kept) or "none")
+
+    def check_sizes(self, sizes: Sizes) -> None:
+        if self.gate and sizes.n % 2:
+            raise InputError(
+                f"{self.gate} needs an even N, not {sizes.n}: N counts the gate rows and the up "
+                "rows of B together"
+            )
+
     def operands(self, sizes: Sizes) -> dict[str, Operand]:
         """A, B, D and, with beta, C. The bias is too small to count."""
         (m, n, k), batch, (of_a, of_b) = sizes.extents, sizes.batch, _QUANTISATIONS[self.scales]
-        d = Operand(self.out_dtype, (batch, m, n))
+        d = Operand(self.out_dtype, (batch, m, n // 2 if self.gate else n))
         return {
             "a": Operand(self.dtype, (batch, m, k), self.a_major != "k", of_a),
             "b": Operand(self.dtype, (batch, n, k), self.b_major != "k", of_b),

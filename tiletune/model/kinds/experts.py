@@ -42,6 +42,10 @@ class Experts(QuantizedWeights):
         gemm = read._gemm()
         if gemm.has("alpha") or gemm.has("beta"):
             raise InputError("an expert layer has no alpha or beta")
+        if gemm.gate:
+            raise InputError(f"an expert layer takes {gemm.gate} as its activation, not as a term")
+        if gemm.has("fast_accum"):
+            raise InputError("an expert layer has no fast_accum")
         if read.top_k > (routed := read.experts * read.expert_parallel):
             raise InputError(f"top_k is {read.top_k:,}, but there are only {routed:,} experts")
         return read

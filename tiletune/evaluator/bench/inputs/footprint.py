@@ -2,6 +2,7 @@
 
 from math import prod
 
+from tiletune.model.kinds.dense import Dense
 from tiletune.model.operation import ELEMENT_BYTES
 from tiletune.model.problem import Problem
 from tiletune.model.user_kernel import ArrayContract, Contract
@@ -26,5 +27,12 @@ def footprint_bytes(problem: Problem, l2_bytes: int = 1, contract: Contract | No
         return 3 * elements * ELEMENT_BYTES["f32"]
     one_set = problem.bytes + sum(each.scale_bytes for each in problem.operands.values())
     reference = prod(problem.operands[problem.operation.output].shape) * ELEMENT_BYTES["f32"]
+    if isinstance(problem.operation, Dense) and problem.operation.gate:
+        # Each reference has its tolerances beside it. The plain product is held once in fp32, and
+        # once for the baseline.
+        scratch = 2 * (reference + problem.output_bytes)
+        reference *= 2
+    else:
+        scratch = 0
     sets = _EXACT_PASSES + sets_to_outgrow_l2(one_set, l2_bytes)
-    return sets * one_set + (_EXACT_PASSES + 1) * reference + _OVERHEAD_BYTES
+    return sets * one_set + (_EXACT_PASSES + 1) * reference + scratch + _OVERHEAD_BYTES

@@ -175,6 +175,33 @@ extern "C" __global__ void apply_epilogue(Elements d, float scale, float beta, E
   }
 }
 
+// In the order of GATE_TERMS in dense.py.
+enum Gate : int { kSwiglu, kGeglu, kGegluTanh };
+
+__device__ double activate(Gate kind, double x) {
+  if (kind == kSwiglu) return x / (1 + exp(-x));
+  if (kind == kGeglu) return x / 2 * erfc(-x / sqrt(2.0));
+  return x / 2 * (1 + tanh(sqrt(2 / 3.141592653589793) * (x + 0.044715 * x * x * x)));
+}
+
+// `slack` gets how far each element may be off before it is rounded, if each of the product's may
+// be off by `sum_error`.
+extern "C" __global__ void apply_gate(const float* product, Elements d, float* slack, int width,
+                                      Gate kind, float sum_error) {
+  // No activation is steeper than this.
+  constexpr double kSlope = 1.2;
+  // This is relative to the gate and not to its activation: for a negative gate, a fast
+  // exponential loses relative precision, and 1 + erf cancels.
+  constexpr double kIntrinsicError = 0x1p-18;
+  FOR_EACH_INDEX(i, d.count) {
+    const float* at = product + i + i / width * width;
+    const double gate = at[0], up = at[width], activated = activate(kind, gate);
+    const double activated_error = kSlope * sum_error + kIntrinsicError * fabs(gate);
+    d.set(i, activated * up);
+    slack[i] = (fabs(up) + sum_error) * activated_error + fabs(activated) * sum_error;
+  }
+}
+
 // Both fields start as all ones, so that one memset clears a tally: the host adds 1 to the count.
 struct Tally {
   u64 count, first;
@@ -187,20 +214,26 @@ struct Tally {
 };
 
 // With no tolerance, D must be the reference rounded once to its type. The reference is in f32,
-// or in D's own type if that is an integer.
-__device__ bool is_right(Elements d, u64 i, void* reference, float relative, float absolute) {
+// or in D's own type if that is an integer. With `slack`, D must be the rounding of some value that
+// close to the reference.
+__device__ bool is_right(Elements d, u64 i, void* reference, float relative, float absolute,
+                         const float* slack) {
   if (d.is_integer()) return d.bits(i) == Elements{reference, d.count, d.type}.bits(i);
   const float got = d.get(i), expected = static_cast<float*>(reference)[i];
+  if (slack) {
+    return got >= d.decode(d.encode(expected - slack[i])) &&
+           got <= d.decode(d.encode(expected + slack[i]));
+  }
   return got == d.decode(d.encode(expected)) ||
          fabsf(got - expected) <= relative * fabsf(expected) + absolute;
 }
 
 // tallies: wrong elements, then those of them that were never written.
 extern "C" __global__ void compare(Elements d, void* reference, float relative, float absolute,
-                                   Tally* tallies) {
+                                   const float* slack, Tally* tallies) {
   u64 wrong = 0, unwritten = 0, first = ~0ull;
   FOR_EACH_INDEX(i, d.count) {
-    if (is_right(d, i, reference, relative, absolute)) continue;
+    if (is_right(d, i, reference, relative, absolute, slack)) continue;
     ++wrong;
     unwritten += d.is_poison(i);
     first = min(first, i);
@@ -210,12 +243,12 @@ extern "C" __global__ void compare(Elements d, void* reference, float relative, 
 }
 
 extern "C" __global__ void count_by_tile(Elements d, void* reference, float relative,
-                                         float absolute, int rows, int columns, int tile_rows,
-                                         int tile_columns, u32* wrong, Tally* nans) {
+                                         float absolute, const float* slack, int rows, int columns,
+                                         int tile_rows, int tile_columns, u32* wrong, Tally* nans) {
   const u64 tiles_across = (columns + tile_columns - 1) / tile_columns;
   u64 written_nans = 0;
   FOR_EACH_INDEX(i, d.count) {
-    if (is_right(d, i, reference, relative, absolute)) continue;
+    if (is_right(d, i, reference, relative, absolute, slack)) continue;
     atomicAdd(&wrong[i / columns % rows / tile_rows * tiles_across + i % columns / tile_columns],
               1);
     written_nans += !d.is_integer() && isnan(d.get(i)) && !d.is_poison(i);

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.gate import GateKernels, gate_source
 from tiletune.evaluator.bench.inputs.cublas import Cublas
 from tiletune.evaluator.bench.inputs.matrix import Matrix, Operands
+from tiletune.evaluator.bench.inputs.workload import Expected
 from tiletune.evaluator.compiler import compile_source
 from tiletune.model.array_types import ARRAY_TYPES
 from tiletune.model.gpu import Gpu
-from tiletune.model.kinds.dense import SCALE_BLOCK, as_dense
+from tiletune.model.kinds.dense import GATE_TERMS, SCALE_BLOCK, as_dense
 from tiletune.model.problem import Problem
 
 _THREADS = 256
@@ -37,6 +39,7 @@ class Harness:
         self, gpu: Gpu, binaries: BinaryCache, stream: cupy.cuda.Stream | None = None
     ) -> None:
         self.stream = stream or cupy.cuda.Stream(non_blocking=True)
+        self._arch, self._binaries = gpu.arch, binaries
         source = files(__package__).joinpath("harness.cu").read_text("utf-8")
         self._module = cupy.cuda.Module()
         self._module.load(compile_source(source, gpu.arch, binaries)[0])
@@ -48,6 +51,10 @@ class Harness:
     def cublas(self) -> Cublas:
         """One handle and its workspaces serve every workload."""
         return Cublas(self.stream)
+
+    @cached_property
+    def gate_kernels(self) -> GateKernels:
+        return GateKernels(compile_source(gate_source(), self._arch, self._binaries)[0])
 
     def flush_l2(self) -> None:
         """Flushes L2 by reading.
@@ -89,24 +96,33 @@ class Harness:
         factors = np.float32(scale), np.float32(beta)
         self._launch("apply_epilogue", _elements(d), *factors, _elements(c), _elements(bias))
 
-    def compare(
-        self, d: Matrix, reference: Matrix, relative: float, absolute: float
-    ) -> tuple[ElementCount, ElementCount]:
+    def apply_gate(self, product: Matrix, gate: str, sum_error: float) -> Expected:
+        """What a gate makes of a product whose elements may each be off by `sum_error`."""
+        width = product.columns // 2
+        d, slack = (self.matrix(product.rows, width, "f32", product.batch) for _ in range(2))
+        self._launch(
+            "apply_gate",
+            *(np.uint64(product.address), _elements(d), np.uint64(slack.address)),
+            *(np.int32(width), np.int32(GATE_TERMS.index(gate)), np.float32(sum_error)),
+        )
+        # The caller may now free the product.
+        self.stream.synchronize()
+        return Expected(d, slack=slack)
+
+    def compare(self, d: Matrix, expected: Expected) -> tuple[ElementCount, ElementCount]:
         """The wrong elements, and those of them that were never written."""
-        against = np.uint64(reference.address), np.float32(relative), np.float32(absolute)
-        wrong, unwritten = self._count("compare", _elements(d), *against)
+        wrong, unwritten = self._count("compare", _elements(d), *_against(expected))
         return wrong, unwritten
 
     def count_by_tile(
-        self, d: Matrix, reference: Matrix, tolerance: tuple[float, float], tile: tuple[int, int]
+        self, d: Matrix, expected: Expected, tile: tuple[int, int]
     ) -> tuple[NDArray[np.uint32], int]:
         """The wrong elements in each tile, with a batch's added up, and the NaNs among them."""
         counts = self.matrix(-(-d.rows // tile[0]), -(-d.columns // tile[1]), "f32")
         counts.clear()
-        against = np.uint64(reference.address), *map(np.float32, tolerance)
         extents = map(np.int32, (d.rows, d.columns, *tile))
         nans, _ = self._count(
-            "count_by_tile", _elements(d), *against, *extents, np.uint64(counts.address)
+            "count_by_tile", _elements(d), *_against(expected), *extents, np.uint64(counts.address)
         )
         return counts.read().view(np.uint32).reshape(counts.rows, counts.columns), nans.found
 
@@ -138,6 +154,12 @@ class Harness:
         host = np.empty((_MAX_TALLIES, 2), np.uint64)
         runtime.memcpy(host.ctypes.data, tallies.ptr, tallies.size, runtime.memcpyDeviceToHost)
         return [ElementCount((count + 1) % 2**64, first) for count, first in host.tolist()]
+
+
+def _against(expected: Expected) -> tuple[object, ...]:
+    reference, relative, absolute, slack = expected
+    tolerance = np.float32(relative), np.float32(absolute)
+    return np.uint64(reference.address), *tolerance, np.uint64(slack.address if slack else 0)
 
 
 def _scales(problem: Problem, operands: Operands) -> list[object]:

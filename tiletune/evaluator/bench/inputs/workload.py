@@ -15,6 +15,8 @@ class Expected(NamedTuple):
     reference: Matrix
     relative: float = 0
     absolute: float = 0
+    # In place of those two: how far each element may be off before it is rounded.
+    slack: Matrix | None = None
 
 
 @dataclass(frozen=True)
