@@ -1,4 +1,4 @@
-"""Exports each size's winner, builds it with nvcc, and races it against the kernel that was tuned.
+"""Exports each size's winner, builds it with nvcc, and times it beside the kernel that was tuned.
 
 Usage: python -m benchmarks.exported_kernels DATABASE MxNxK...
 """
@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import tiletune
-from benchmarks import contestants
+from benchmarks import candidates
 from benchmarks.scratch import alone_on
 from tests.support.exported import ExportedLauncher, build_cutlass_library, build_library
 from tiletune.cuda.binary_cache import BinaryCache
@@ -36,14 +36,14 @@ def main(db: str, *shapes: str) -> None:
             bench = CupyBench(gpu, BinaryCache.from_environment())
             for shape, libraries in zip(shapes, built, strict=True):
                 problem, winner = Problem.parse(shape), tiletune.best(shape, db=db)
-                bench.prepare(problem, contestants.FRESH_SEED)
-                runnable = contestants.build(winner.family, winner.config, gpu.arch, problem)
-                replays = {"tuned": contestants.ours(bench, runnable)}
+                bench.prepare(problem, candidates.FRESH_SEED)
+                runnable = candidates.build(winner.family, winner.config, gpu.arch, problem)
+                replays = {"tuned": candidates.ours(bench, runnable)}
                 for name, (library, entry) in libraries.items():
                     launcher = ExportedLauncher(bench, library, entry, "tiletune_winner")
                     assert launcher.failure() is None
                     replays[name] = bench.replay(bench.calls(launcher))
-                times = {"recorded": winner.time_us} | contestants.race(bench, replays)
+                times = {"recorded": winner.time_us} | candidates.benchmark(bench, replays)
                 print(f"{shape:18}", *(f"{name} {us:.2f} µs " for name, us in times.items()))
 
 

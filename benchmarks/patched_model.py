@@ -8,21 +8,19 @@ First, a stack of two layers is compiled whole, and compared with the unpatched 
 
 import copy
 import json
-import random
 import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 import torch
 
 import tiletune
 from benchmarks.decoder_stack import LAYERS, Decoder
+from benchmarks.torch_timing import time_replays
 
 CONTEXT = 256
 DECODES, PREFILLS = (1, 16, 128), (300, 1000, 2048, 4096)
-WARM_UP_ROUNDS, ROUNDS = 4, 21
 WHOLE = {"fullgraph": True, "dynamic": True}
 
 
@@ -56,20 +54,6 @@ def captured(step: Callable[[], torch.Tensor]) -> tuple[Callable[[], None], torc
     return graph.replay, logits
 
 
-def race(steps: list[Callable[[], object]], rounds: int = ROUNDS) -> list[float]:
-    """Median milliseconds, with the order shuffled in each round."""
-    spans, shuffler = [[] for _ in steps], random.Random(0)
-    for _ in range(WARM_UP_ROUNDS + rounds):
-        for index in shuffler.sample(range(len(steps)), len(steps)):
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            start.record()
-            steps[index]()
-            end.record()
-            spans[index].append((start, end))
-    torch.cuda.synchronize()
-    return [median(a.elapsed_time(b) for a, b in each[WARM_UP_ROUNDS:]) for each in spans]
-
-
 def time_steps(config: dict) -> None:
     models = pair(config, config.get("num_hidden_layers", LAYERS))
     for model in models:
@@ -81,7 +65,8 @@ def time_steps(config: dict) -> None:
     for name, shape in cases:
         inputs = models[0].inputs(*shape)
         steps, logits = zip(*(captured(partial(m, *inputs)) for m in models), strict=True)
-        before, after = race(list(steps))
+        times_us = time_replays(dict(enumerate(steps)))
+        before, after = (time_us / 1000 for time_us in times_us.values())
         print(
             f"  {name:8}{shape[0] * shape[1]:5} tokens: {before:8.3f} ms, then {after:8.3f} ms, "
             f"{before / after:.3f}x. The logits differ by {error(logits[1], logits[0].float())}"

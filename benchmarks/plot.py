@@ -9,28 +9,30 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
+OURS = {"marker": "o", "edgecolors": "#0b6e4f", "s": 55}
+# A label, with the timing and the candidate that it shows, and its style.
 SERIES = {
-    "tiletune": {"marker": "o", "color": "#0b6e4f", "s": 55, "zorder": 3},
-    "plain launch": {"marker": "o", "facecolors": "none", "edgecolors": "#0b6e4f", "s": 55},
-    "cuBLASLt": {"marker": "D", "color": "#3b6fb6", "s": 24},
-    "Triton": {"marker": "x", "color": "#b5651d", "s": 30},
+    "tiletune": ("times_us", "tiletune", OURS | {"facecolors": "#0b6e4f", "zorder": 3}),
+    "tiletune, back to back": ("back_to_back_us", "tiletune", OURS | {"facecolors": "none"}),
+    "best of cuBLASLt": ("times_us", "cuBLASLt", {"marker": "D", "color": "#3b6fb6", "s": 24}),
+    "Inductor's max-autotune": ("times_us", "Inductor", {"marker": "x", "color": "#b5651d"}),
 }
-LABELS = {"plain launch": "tiletune, plain launch", "cuBLASLt": "best of cuBLASLt"}
 
 
 def main(results: str, picture: str) -> None:
     record = json.loads(Path(results).read_text())
-    rows = [row for row in record["rows"] if not row["variant"]]
+    rows = [row for row in record["rows"] if row["set"] == "suite"]
     plt.rcParams["svg.fonttype"] = "none"
     figure, axes = plt.subplots(figsize=(8, 5), layout="constrained")
     axes.axvline(1, color="0.4", linewidth=1)
-    for name, style in SERIES.items():
-        timed = [row for row in rows if name in row["times_us"]]
-        speeds = [row["times_us"]["cuBLAS"] / row["times_us"][name] for row in timed]
-        axes.scatter(speeds, [row["shape"] for row in timed], label=LABELS.get(name, name), **style)
+    for label, (key, name, style) in SERIES.items():
+        if timed := [row for row in rows if {name, "cuBLAS"} <= row.get(key, {}).keys()]:
+            speeds = [row[key]["cuBLAS"] / row[key][name] for row in timed]
+            axes.scatter(speeds, [row["shape"] for row in timed], label=label, **style)
     axes.invert_yaxis()
     axes.grid(axis="y", color="0.92")
-    axes.set(axisbelow=True, title=f"bf16 on {record['gpu']}", xlabel="speed, with cuBLAS as 1")
+    title = f"bf16 in context, on {record['gpu']}"
+    axes.set(axisbelow=True, title=title, xlabel="speed, with cuBLAS as 1")
     figure.legend(loc="outside lower center", ncols=len(SERIES), frameon=False)
     figure.savefig(picture, metadata={"Date": None, "Creator": None})
 

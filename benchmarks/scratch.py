@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,15 @@ def alone_on(gpu: Gpu) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def printing_failure(what: str) -> Iterator[None]:
+    """Goes on after an exception, so that one failure does not lose a run's other figures."""
+    try:
+        yield
+    except Exception:
+        print(f"FAILED: {what}\n{traceback.format_exc(limit=-3)}", flush=True)
 
 
 def run_command(*arguments: object) -> tuple[str, float]:

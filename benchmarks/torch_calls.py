@@ -9,7 +9,9 @@ from tiletune.cuda.torch_tensors import on_stream, tensor_at
 from tiletune.evaluator.backends.backend import Call
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.evaluator.bench.inputs.matrix import Matrix, Operands
+from tiletune.evaluator.bench.timer import TimedGraph
 from tiletune.evaluator.bench.verifier import check_output
+from tiletune.model.kinds.dense import as_dense
 
 
 def tensor(matrix: Matrix) -> torch.Tensor:
@@ -38,3 +40,28 @@ def verified(bench: CupyBench, calls: Sequence[Call]) -> Sequence[Call]:
     if failure := check_output(bench.harness, case, (1, 1)):
         raise RuntimeError(failure.reason)
     return calls
+
+
+def mm(bench: CupyBench) -> TimedGraph:
+    """A check that the cuBLAS baseline is the call that people have."""
+
+    def bind(operands: Operands) -> Call:
+        a, b, d = map(tensor, (operands.a, operands.b, operands.d))
+        return partial(torch.mm, a, b.T, out=d)
+
+    return bench.replay(bind_rotation(bench, bind))
+
+
+def scaled_mm(bench: CupyBench, fast_accum: bool = False) -> TimedGraph:
+    is_blocks = as_dense(bench.workload.problem.operation).scales == "block"
+
+    def bind(operands: Operands) -> Call:
+        a, b, d = map(tensor, (operands.a, operands.b, operands.d))
+        a_scale, b_scale = tensor(operands.a_scale), tensor(operands.b_scale)
+        scales = (a_scale.T, b_scale.T) if is_blocks else (a_scale.view(-1, 1), b_scale)
+        options = {"out_dtype": torch.bfloat16, "use_fast_accum": fast_accum, "out": d}
+        return partial(torch._scaled_mm, a, b.T, *scales, **options)
+
+    calls = bind_rotation(bench, bind)
+    # PyTorch promises no bound on the error of fast accumulation.
+    return bench.replay(calls if fast_accum else verified(bench, calls))

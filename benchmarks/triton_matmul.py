@@ -1,23 +1,7 @@
-"""A plain Triton matmul of K-major operands, with pointer loads, and its configs."""
+"""A plain Triton matmul of K-major operands, with pointer loads."""
 
 import triton
 import triton.language as tl
-
-# Tile M, N and K, warps, stages.
-CONFIGS = (
-    (128, 256, 64, 8, 3),
-    (128, 256, 64, 8, 4),
-    (256, 128, 64, 8, 4),
-    (128, 128, 64, 4, 4),
-    (128, 128, 64, 8, 5),
-    (128, 64, 64, 4, 6),
-    (64, 128, 64, 4, 6),
-    (64, 64, 128, 4, 5),
-    (64, 32, 128, 4, 6),
-    (32, 32, 256, 4, 4),
-    (16, 64, 128, 4, 6),
-    (16, 32, 256, 2, 5),
-)
 
 
 @triton.jit
@@ -41,6 +25,7 @@ def _matmul(a, b, d, m, n, k, TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K
 
 
 def matmul(config, a, b, d) -> None:
+    """`config` is the tile's M, N and K, then warps and stages."""
     *tile, warps, stages = config
     (m, k), n = a.shape, len(b)
     grid = (triton.cdiv(m, tile[0]) * triton.cdiv(n, tile[1]),)

@@ -16,7 +16,7 @@ import cupy
 import numpy as np
 
 import tiletune
-from benchmarks import contestants
+from benchmarks import candidates
 from benchmarks.scratch import alone_on, new_database
 from tiletune.cli.formatting import format_config
 from tiletune.cuda.binary_cache import BinaryCache
@@ -96,11 +96,11 @@ def main(reference: str, include: str) -> None:
         with alone_on(gpu):
             bench = CupyBench(gpu, BinaryCache.from_environment())
             problem = Problem(SIDE, SIDE, SIDE)
-            bench.prepare(problem, contestants.FRESH_SEED)
-            runnable = contestants.build("sm80", winner.config, gpu.arch, problem)
-            replays = {"ours": contestants.ours(bench, runnable)}
+            bench.prepare(problem, candidates.FRESH_SEED)
+            runnable = candidates.build("sm80", winner.config, gpu.arch, problem)
+            replays = {"ours": candidates.ours(bench, runnable)}
             replays["theirs"] = reference_replay(bench, cubin, plan)
-            ours, theirs = contestants.race(bench, replays).values()
+            ours, theirs = candidates.benchmark(bench, replays).values()
     print(f"tiletune {ours:.1f} µs, CuTe {theirs:.1f} µs: {theirs / ours:.3f} times as fast")
 
 

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks import contestants
+from benchmarks import candidates
 from benchmarks.scratch import alone_on, new_database, run_command
 from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
@@ -61,19 +61,19 @@ def with_kernel_tuner(family: UserFamily, gpu: Gpu, folder: Path) -> Tuned:
     return [each["best"] for each in answers], sum(each["timed"] for each in answers), seconds
 
 
-def race(
+def time_winners(
     bench: CupyBench, family: UserFamily, arch: str, shape: str, winners: tuple
 ) -> list[float]:
     problem, replays = family.problem(shape), {}
-    bench.prepare(problem, contestants.FRESH_SEED)
+    bench.prepare(problem, candidates.FRESH_SEED)
     for place, knobs in enumerate(winners):
         config = family.config(**knobs)
         kernel = family.kernel(config, arch, problem.operation)
         binary = compile_kernel(kernel, arch, BinaryCache.from_environment())
         launch = family.launch(config, arch, problem)
         runnable = Runnable(config.id, binary.cubin, launch, binary.symbol, backend=binary.backend)
-        replays[str(place)] = contestants.ours(bench, runnable)
-    return list(contestants.race(bench, replays).values())
+        replays[str(place)] = candidates.ours(bench, runnable)
+    return list(candidates.benchmark(bench, replays).values())
 
 
 def main() -> None:
@@ -90,7 +90,7 @@ def main() -> None:
             bench = CupyBench(gpu, BinaryCache.from_environment(), family.computation.contract)
             ratios = []
             for shape, *winners in zip(SHAPES, ours, theirs, strict=True):
-                our_us, their_us = race(bench, family, gpu.arch, shape, tuple(winners))
+                our_us, their_us = time_winners(bench, family, gpu.arch, shape, tuple(winners))
                 print(
                     f"{shape}: {our_us:.1f} µs {winners[0]}; theirs {their_us:.1f} µs {winners[1]}"
                 )
