@@ -112,7 +112,11 @@ def test_after_a_change_timings_are_old_until_a_refresh(tune, edit, db, cli, tmp
     ran = cli("refresh", "--cpus", 2, "--db", db)
     assert ran.status == 0
     assert f"Sizes timed again: {len(before)}," in ran.out
-    assert list(map(asdict, tiletune.leaderboard(db=db))) == list(map(asdict, before))
+    # The sizes within the range had no back-to-back time, and now have one.
+    after = tiletune.leaderboard(db=db)
+    assert all(each.back_to_back_us for each in after)
+    extras = dict.fromkeys(["back_to_back_us", "cublas_back_to_back_us"])
+    assert [asdict(each) | extras for each in after] == [asdict(each) | extras for each in before]
     assert table(db).spans == spans
     assert tiletune.refresh(cpus=2, db=db).results == []
 

@@ -46,7 +46,8 @@ def add_users_kernel(job, fingerprint, path=None):
     job.writer.add_description(everywhere, USERS, "edition", {"stages": 3})
     job.writer.add_build(everywhere, USERS, fingerprint, Build("NVRTC", 32, 0, 0, "binary", 1.5))
     job.writer.add_measurement(scope, USERS, fingerprint, timing)
-    final = Final(None, {USERS.id: timing}, conditions=CONDITIONS)
+    in_full = replace(timing, back_to_back_us=0.25, energy_j=0.001)
+    final = Final(in_full, {USERS.id: in_full}, conditions=CONDITIONS)
     job.writer.add_final(scope, final, {USERS.id: fingerprint})
 
 

@@ -27,6 +27,7 @@ CUBLAS_US = 20.0
 CLOCK_MHZ, POWER_LIMIT_W = 1234, 56
 # As on a real card, a final runs slower than the search.
 FINAL_SLOWDOWN = 1.5
+BACK_TO_BACK = 0.75
 
 ACTS = (
     "sound",
@@ -108,14 +109,21 @@ class StandInBench:
     def recheck(self, runnable):
         return self.evaluate(runnable, None)
 
-    def final(self, candidates):
+    def final(self, candidates, back_to_back=True, read_watts=None):
         if (self.folder / "no-final").exists():
             raise RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")
         (self.folder / "skip-first-round").write_text(
             " ".join(e.config_id for e in candidates if e.skips_first_round)
         )
-        timings = {e.config_id: Timing((FINAL_SLOWDOWN * _script(e)[1],) * 21) for e in candidates}
-        return Final(Timing((self.cublas_us,) * 21), timings)
+
+        def timing(us):
+            # The slower a kernel is, the less energy it is said to need.
+            energy_j = read_watts() / us / 1e3 if read_watts else None
+            plain_us = BACK_TO_BACK * us if back_to_back else None
+            return Timing((us,) * 21, back_to_back_us=plain_us, energy_j=energy_j)
+
+        timings = {e.config_id: timing(FINAL_SLOWDOWN * _script(e)[1]) for e in candidates}
+        return Final(timing(self.cublas_us), timings)
 
 
 class StandInMonitor:
@@ -124,6 +132,12 @@ class StandInMonitor:
 
     def conditions(self):
         return Conditions(self.gpu.uuid, self.gpu.driver, CLOCK_MHZ, POWER_LIMIT_W)
+
+    def counts_energy(self):
+        return not (self.folder / "no-energy-counter").exists()
+
+    def mean_watts(self):
+        return POWER_LIMIT_W
 
     def stays_busy(self):
         return (self.folder / f"busy-{self.gpu.uuid}").exists()

@@ -33,9 +33,10 @@ class MadeUpJob:
         build = Build("NVRTC", 168, 0, 1024, "binary")
         self.writer.add_build(self.any_problem, config, self.fingerprint(config), build)
 
-    def measured(self, config, time_us, version=None):
+    def measured(self, config, time_us, version=None, in_context=True):
         version = version or self.fingerprint(config)
-        self.writer.add_measurement(self.scope, config, version, Timing((time_us,) * 5))
+        timing = Timing((time_us,) * 5, in_context=in_context)
+        self.writer.add_measurement(self.scope, config, version, timing)
 
     def failed(self, config, failure):
         self.writer.add_failure(self.scope, config, self.fingerprint(config), failure)
@@ -50,9 +51,17 @@ class MadeUpJob:
             self.any_problem, rejections, RULES_VERSION, rules_edition
         )
 
-    def final(self, cublas_samples_us, times_us):
-        cublas = Timing(cublas_samples_us) if cublas_samples_us else None
-        timings = {config.id: Timing((time_us,) * 21) for config, time_us in times_us.items()}
+    def final(self, cublas_samples_us, times_us, in_context=True):
+        """A time may be a whole Timing."""
+
+        def timing(given):
+            return given if isinstance(given, Timing) else Timing(given, in_context=in_context)
+
+        cublas = timing(cublas_samples_us) if cublas_samples_us else None
+        timings = {
+            config.id: timing(us if isinstance(us, Timing) else (us,) * 21)
+            for config, us in times_us.items()
+        }
         fingerprints = {config.id: self.fingerprint(config) for config in times_us}
         self.writer.add_final(self.scope, Final(cublas, timings), fingerprints)
 

@@ -44,7 +44,8 @@ def fill(db):
             writer.add_measurement(scope, config, "source", Timing((10, 11, 12), conditions))
         writer.add_failure(scope, FAULTY, "source", FAULT)
         writer.add_diagnosis(Stored(FAULTY, scope, "source", writer.job), {"summary": "Made up."})
-        final = Final(Timing((15.0,)), {WINNER.id: Timing((12.5,))}, conditions)
+        ours = Timing((12.5,), back_to_back_us=11.5, energy_j=0.005)
+        final = Final(Timing((15.0,)), {WINNER.id: ours}, conditions)
         writer.add_final(scope, final, {WINNER.id: "source"})
         with job.engine.begin() as connection:
             connection.execute(update(tables.jobs).values(host="localhost"))

@@ -13,6 +13,7 @@ import typer
 
 from tiletune.model.errors import InputError
 from tiletune.model.kinds import all_options
+from tiletune.model.objective import TIME
 
 Command = Callable[..., None]
 
@@ -64,6 +65,13 @@ DB = option(
 SHAPE = option("shape", str, "Only this size.", metavar="MxNxK")
 KERNEL = option("kernel", str, "Only this kernel of yours.", metavar="FILE")
 GPU = option("gpu", str, "Any part of a GPU's name.", metavar="NAME")
+OBJECTIVE = option(
+    "objective",
+    str,
+    "Rank the finalists by time, or by joules a call.",
+    TIME,
+    metavar="time|energy",
+)
 FAMILY = option("family", str, "The family of the knobs in --set.")
 # One for each option of each kind of problem.
 PROBLEM = [

@@ -104,6 +104,11 @@ class Timing:
 
     samples_us: tuple[float, ...]
     conditions: Conditions | None = field(default=None, compare=False)
+    # Whether a spacer ran between the launches. Earlier versions timed them back to back.
+    in_context: bool = True
+    # A final may also measure the median time with no spacer, and the joules of a launch.
+    back_to_back_us: float | None = None
+    energy_j: float | None = None
 
     def __post_init__(self) -> None:
         # A NaN carries through the sum, and fails the comparison.

@@ -1,7 +1,8 @@
 """Orders the measured configs of one problem on one GPU model. Only this module says who won.
 
 Clocks drift during a search, and sink under the steady load of a final. So the two kinds of time
-are never compared with each other: finalists lead, in the order of the final.
+are never compared with each other: finalists lead, in the order of the final. Nor is a time in
+context compared with an earlier version's, which was back to back: those come last.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -52,6 +53,13 @@ class Result(Where):
         power_limit_w: The GPU's power limit, if the driver reported it.
         shipped: Whether it came with the package, and so was measured on another GPU of the model.
         command: If this timing or the last winner's is stale, the command that times it again.
+        in_context: Whether a small kernel ran between the timed launches, as a norm does in a
+            model. If not, an earlier tiletune timed them back to back.
+        search_us: Its time in the search, which compares with that of any config of the size.
+        back_to_back_us: Its time in the same final with nothing between the launches, or None.
+        cublas_back_to_back_us: The same of cuBLAS.
+        energy_j: The joules of one call, if its final had the objective "energy". Else None.
+        cublas_energy_j: The same of cuBLAS.
     """
 
     config_id: str
@@ -71,6 +79,12 @@ class Result(Where):
     power_limit_w: float | None
     shipped: bool = False
     command: str | None = None
+    in_context: bool = True
+    search_us: float | None = None
+    back_to_back_us: float | None = None
+    cublas_back_to_back_us: float | None = None
+    energy_j: float | None = None
+    cublas_energy_j: float | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +122,12 @@ class RankedTiming:
             vs_roofline=least_us / time_us if least_us else None,
             clock_mhz=conditions.clock_mhz if conditions else None,
             power_limit_w=conditions.power_limit_w if conditions else None,
+            in_context=timing.in_context,
+            search_us=self.measurement.time_us,
+            back_to_back_us=timing.back_to_back_us,
+            cublas_back_to_back_us=cublas.back_to_back_us if cublas else None,
+            energy_j=timing.energy_j,
+            cublas_energy_j=cublas.energy_j if cublas else None,
         )
 
 
@@ -142,10 +162,10 @@ def ranking_of_any_age(outcomes: Outcomes, scope: Scope) -> Iterator[RankedTimin
     return _ranking_among(outcomes, scope, lambda _: True)
 
 
-def finalists(outcomes: Outcomes, scope: Scope) -> list[RankedTiming]:
+def finalists(outcomes: Outcomes, scope: Scope, confirm: bool = False) -> list[RankedTiming]:
     """Those of the latest final, best first, and each marked if it is stale."""
     return [
-        replace(entry, is_stale=not is_current(outcomes, entry.measurement))
+        replace(entry, is_stale=not is_current(outcomes, entry.measurement, confirm=confirm))
         for entry in _leaders(outcomes, scope)
         if entry.final and not is_voided(outcomes, entry.measurement)
     ]
@@ -181,7 +201,7 @@ def _ranking_among(
     outcomes: Outcomes, scope: Scope, is_wanted: Callable[[StoredMeasurement], bool]
 ) -> Iterator[RankedTiming]:
     """Ranks each config once, and leaves out any that gave a wrong result."""
-    forbidden = _forbidden(outcomes, scope)
+    forbidden = forbidden_configs(outcomes, scope)
     placed = set(forbidden)
 
     def is_due(measurement: StoredMeasurement, left_out: set[str] = placed) -> bool:
@@ -192,7 +212,7 @@ def _ranking_among(
         )
 
     def by_search_time(left_out: set[str]) -> Iterator[StoredMeasurement]:
-        return (each for each in outcomes.measurements([scope]) if is_due(each, left_out))
+        return (each for each in outcomes.measurements_by_method(scope) if is_due(each, left_out))
 
     leaders, cutoff_us = [], None
     for entry in _leaders(outcomes, scope):
@@ -211,7 +231,7 @@ def _ranking_among(
         yield in_final.get(measurement) or RankedTiming(measurement, measurement.timing)
 
 
-def _forbidden(outcomes: Outcomes, scope: Scope) -> set[str]:
+def forbidden_configs(outcomes: Outcomes, scope: Scope) -> set[str]:
     """The timed configs that a constraint added later now forbids."""
     if not scope.operation.kernel:
         return set()

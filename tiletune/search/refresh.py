@@ -18,6 +18,7 @@ from tiletune.search.job.spec.resolved_job import ResolvedJob, resolve
 def refresh(
     *,
     kernel: KernelSource | None = None,
+    objective: str = "time",
     devices: Sequence[int] | None = None,
     cpus: int | None = None,
     ray: str | None = None,
@@ -28,10 +29,12 @@ def refresh(
     """Verifies and times again the leaders of every size whose binaries have changed.
 
     The leaders are a size's last finalists, and its eight best configs. A size whose binaries
-    are the same costs no GPU time.
+    are the same costs no GPU time, unless an earlier tiletune timed it back to back.
 
     Args:
         kernel: A kernel file, or a Kernel, to refresh in place of the built-in kernels.
+        objective: "energy" also measures every size that has no energy yet. A size that had it
+            is measured again in any case.
         devices: The GPUs to use. By default, all that are visible.
         cpus: How many cores to compile on. By default, all.
         ray: The address of a Ray cluster to run on.
@@ -46,7 +49,7 @@ def refresh(
         TiletuneError: If binaries have changed, and there is no GPU to time them on.
     """
     where = JobSpec([], kernel, devices=devices, cpus=cpus, ray=ray, allow_busy=allow_busy)
-    resolved = resolve_refresh(where, db)
+    resolved = resolve_refresh(replace(where, objective=objective), db)
     # Ray and Optuna take a second to import, and bad input need not wait for that.
     from tiletune.search.job.driver import run_job
     from tiletune.search.refreshing import refresh_sizes

@@ -14,7 +14,8 @@ from tiletune.model.config import Config
 from tiletune.model.errors import TiletuneError
 from tiletune.model.outcome import Failure
 from tiletune.model.version import is_of_binary, names_binary
-from tiletune.results.ranking import finalists, ranking, ranking_of_any_age
+from tiletune.results.energy import has_energy, ranking_for
+from tiletune.results.ranking import finalists, ranking_of_any_age
 from tiletune.results.wrong_results import has_failed
 from tiletune.search.job.all_sizes import record_family
 from tiletune.search.job.finals.benchmark import record_benchmark, start_benchmark
@@ -26,11 +27,13 @@ LEADERS = 8
 
 def refresh_sizes(job: RunningJob) -> None:
     began_at = time.monotonic()
+    job.require_energy_counter()
     record_family(job)
     for scope, binaries in changed_sizes(job, LEADERS):
+        keeps_energy = job.read(partial(has_energy, scope=scope)) and job.counts_energy
         # A range of tokens needs every kernel's time, also where it loses.
-        record_benchmark(job, start_benchmark(job, scope, binaries, binaries))
-        job.results.append(job.read(partial(_report, scope, len(binaries))))
+        record_benchmark(job, start_benchmark(job, scope, binaries, binaries, keeps_energy))
+        job.results.append(job.read(partial(_report, job, scope, len(binaries))))
     seconds, sizes = time.monotonic() - began_at, len(job.results)
     job.notes.append(
         f"Sizes timed again: {sizes:,}, in {seconds:,.1f} s after start-up, "
@@ -47,6 +50,7 @@ def changed_sizes(
 ) -> Iterator[tuple[Scope, dict[Config, Binary]]]:
     """Each size at which a leader's binary has changed, with today's binaries of its leaders.
 
+    With a GPU, a size also counts if it was timed back to back, or lacks the energy that is wanted.
     `newcomers` is given a size's leaders, and may add to them. Every build is stored, so that
     later questions know without compiling which results an edit has left current.
     """
@@ -83,7 +87,10 @@ def changed_sizes(
                 if isinstance(each, Failure):
                     job.notes.append(f"Config {config.id} no longer compiles: {each.reason}")
         binaries = {config: each for config, each in built.items() if isinstance(each, Binary)}
-        if all(c in binaries and is_of_binary(v, binaries[c].version) for c, v in leaders.items()):
+        is_same = all(
+            c in binaries and is_of_binary(v, binaries[c].version) for c, v in leaders.items()
+        )
+        if is_same and not (target.model and binaries and job.read(partial(_lacks, job, scope))):
             continue
         if target.model:
             yield scope, binaries
@@ -94,6 +101,12 @@ def changed_sizes(
             f"the binaries have changed at {untimed:,} of {len(planned):,} sizes, and there is no "
             f"GPU here to time them on: run the same command on {scopes[0].gpu}"
         )
+
+
+def _lacks(job: RunningJob, scope: Scope, outcomes: Outcomes) -> bool:
+    winner = next(ranking_of_any_age(outcomes, scope), None)
+    is_back_to_back = winner is not None and not winner.timing.in_context
+    return is_back_to_back or (job.wants_energy and not has_energy(outcomes, scope))
 
 
 def _may_be_same(job: RunningJob, version: str) -> bool:
@@ -116,9 +129,11 @@ def _leaders(scope: Scope, top: int, outcomes: Outcomes) -> dict[Config, str]:
     return leaders
 
 
-def _report(scope: Scope, configs: int, outcomes: Outcomes) -> ShapeReport:
+def _report(job: RunningJob, scope: Scope, configs: int, outcomes: Outcomes) -> ShapeReport:
     assert scope.problem and scope.gpu
-    best = next((entry.result() for entry in ranking(outcomes, scope)), None)
+    best = next(
+        (entry.result() for entry in ranking_for(outcomes, scope, job.resolved.objective)), None
+    )
     return ShapeReport(
         problem=str(scope.problem),
         shape=scope.problem.shape,

@@ -32,6 +32,7 @@ def tune(
     arch: str | None = None,
     family: str | Family | None = None,
     strategy: Strategy = "guided",
+    objective: str = "time",
     trials: int | None = None,
     time_s: float | None = None,
     knobs: KnobChoices | None = None,
@@ -60,6 +61,8 @@ def tune(
         strategy: "guided" (Bayesian optimisation over a cost model), "tpe", "random", "exhaustive",
             or any Optuna sampler. A sampler is kept to valid and untried configs. Its job cannot
             be resumed, but can be run again.
+        objective: "time", or "energy" to measure the finalists' joules a call, and report the
+            config that needs the fewest. The search itself goes by time.
         trials: How many new configs to try for each shape.
         time_s: How long the whole job may search.
         knobs: The values to search in place of the usual ones, as in {"stages": [3, 4]}.
@@ -86,6 +89,7 @@ def tune(
         arch=arch,
         family=family,
         strategy=strategy,
+        objective=objective,
         trials=trials,
         time_s=time_s,
         knobs=knobs,

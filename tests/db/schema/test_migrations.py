@@ -55,6 +55,8 @@ def test_a_stored_database_of_each_schema_opens_whole(any_db, revision, sql):
     sql(dump_of(revision, any_db))
     best = tiletune.best(SHAPE, kernel=KERNEL, db=any_db)
     assert (best.config_id, best.vs_cublas, best.clock_mhz) == (WINNER.id, 1.2, 1980)
+    added = (True, 11.5, 0.005) if revision >= "0003" else (False, None, None)
+    assert (best.in_context, best.back_to_back_us, best.energy_j) == added
     assert tiletune.why(WINNER.id, db=any_db).evidence["rank"] == 1
     (group,) = tiletune.failure_summary(db=any_db)
     assert group.condition == [{"knob": "STAGES", "relation": "=", "value": 3}]
@@ -91,15 +93,16 @@ def read_only(db, sql, monkeypatch):
     return link
 
 
+@pytest.mark.parametrize("revision", REVISIONS[1:])
 def test_a_reader_sees_an_old_database_before_and_after_its_owner_migrates_it(
-    any_db, sql, monkeypatch
+    any_db, revision, sql, monkeypatch
 ):
-    sql(dump_of("0001", any_db))
+    sql(dump_of(revision, any_db))
     onlooker = read_only(any_db, sql, monkeypatch)
     assert tiletune.jobs(db=onlooker)[0].error is None
     sql("UPDATE jobs SET error = 'An older tiletune wrote this.'")
     seen = content(onlooker)
-    assert revision_of(any_db) == "0001"
+    assert revision_of(any_db) == revision
     assert content(any_db) == seen
     assert revision_of(any_db) == tables.REVISION
     assert content(onlooker) == seen

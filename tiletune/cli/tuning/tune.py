@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import tiletune
-from tiletune.cli.options import DB, PROBLEM, WORKERS, JobArgument, option, with_options
+from tiletune.cli.options import DB, OBJECTIVE, PROBLEM, WORKERS, JobArgument, option, with_options
 from tiletune.cli.output import JsonFlag
 from tiletune.cli.progress import progress_display
 from tiletune.cli.tuning.job_report import end_with
@@ -37,6 +37,7 @@ _DURATION: dict[str, Any] = {"callback": _parse_duration, "metavar": "90|5m|1h"}
     option("arch", str, None, show_default="the GPU's, else sm90"),
     option("family", str, "The kernel family."),
     option("strategy", str, "guided (Bayesian optimisation), exhaustive, random or tpe.", "guided"),
+    OBJECTIVE,
     option("trials", int, "New configs to try for each size.", show_default="64 to 256"),
     option("time_s", str, "Stop searching after this long.", flag="--time", **_DURATION),
     option("seed", int, None, show_default="a new one"),
@@ -92,7 +93,9 @@ def resume(job: JobArgument, as_json: JsonFlag = False, **options: Any) -> None:
     _run(as_json, tiletune.resume, job, **options)
 
 
-@with_options(option("kernel", str, "Refresh your own kernel.", metavar="FILE"), *WORKERS, DB)
+@with_options(
+    option("kernel", str, "Refresh your own kernel.", metavar="FILE"), OBJECTIVE, *WORKERS, DB
+)
 def refresh(as_json: JsonFlag = False, **options: Any) -> None:
     """Verify and time again the leaders of every size whose binaries have changed."""
     _run(as_json, tiletune.refresh, **options)

@@ -30,7 +30,7 @@ _CONTENTS: dict[str, Any] = {
     "counts": dict[str, int],
     "status": Status,
     "arch": Annotated[str, Field(pattern="^sm[0-9]+$")],
-    "time_us": _Positive,
+    **dict.fromkeys(("time_us", "back_to_back_us", "energy_j"), _Positive),
     "operation": Annotated[dict[str, int | str], BeforeValidator(json.loads)],
     "sizes": Annotated[
         _object_with(m=_Positive, batch=_Positive, n=int, k=int), BeforeValidator(json.loads)

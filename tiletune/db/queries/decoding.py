@@ -67,7 +67,7 @@ def failure_of(row: Any, scope: Scope) -> StoredFailure:
 
 
 def measurement_of(row: Any, scope: Scope) -> StoredMeasurement:
-    timing = Timing(tuple(row.samples_us), conditions_of(row))
+    timing = Timing(tuple(row.samples_us), conditions_of(row), bool(row.in_context))
     own = {"version": row.fingerprint, "timing": timing, "measured_at": row.measured_at}
     return StoredMeasurement(
         **_shared(row, scope), **own, driver=row.driver, superseded=row.superseded

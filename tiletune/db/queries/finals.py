@@ -30,9 +30,10 @@ _LATEST = (
 )
 _IS_LATEST = finals.c.id.in_(_LATEST)
 _FINALS = select(finals).where(_IS_LATEST)
+_TIMING = "samples_us", "in_context", "back_to_back_us", "energy_j"
 _RETIMED = (
     with_config(measurements)
-    .add_columns(retimings.c.samples_us.label("final_samples_us"))
+    .add_columns(*(retimings.c[name].label(f"final_{name}") for name in _TIMING))
     .join(retimings, retimings.c.measurement_id == measurements.c.id)
     .where(tables.not_superseded(measurements))
     .order_by(retimings.c.time_us, retimings.c.id)
@@ -61,6 +62,7 @@ _FASTEST_FINALIST_US = (
     .where(_raced.c.final_id == finals.c.id, ~_finalist.c.superseded)
     .scalar_subquery()
 )
+_IS_IN_CONTEXT = exists().where(_raced.c.final_id == finals.c.id, _raced.c.in_context)
 _EARLIER_WINNER = (
     select(_raced.c.measurement_id)
     .where(_raced.c.final_id == _earlier.c.id)
@@ -85,6 +87,8 @@ _CHALLENGERS = (
         _IS_LATEST,
         tables.not_superseded(measurements),
         measurements.c.time_us < _FASTEST_FINALIST_US,
+        # Back to back is the faster way, so such a time proves nothing against one in context.
+        measurements.c.in_context | ~_IS_IN_CONTEXT,
         (measurements.c.measured_at > finals.c.measured_at) | _WON_ANOTHER_FINAL | _WAS_BARRED,
     )
     .order_by(measurements.c.time_us, measurements.c.id)
@@ -119,6 +123,11 @@ class _Finalists:
         return isinstance(other, _Finalists) and list(self) == list(other)
 
 
+def _timing_of(row: Any, prefix: str, conditions: Conditions | None) -> Timing:
+    samples_us, in_context, *extras = (getattr(row, prefix + name) for name in _TIMING)
+    return Timing(tuple(samples_us), conditions, bool(in_context), *extras)
+
+
 def read_finals(
     connection: Connection, known: ScopeList, scopes: Collection[Scope], for_winners: bool
 ) -> dict[Scope, LatestFinal]:
@@ -132,7 +141,7 @@ def read_finals(
     conditions: dict[int, Conditions | None] = {}
 
     def finalist(row: Any) -> Finalist:
-        timing = Timing(tuple(row.final_samples_us), conditions[row.scope_id])
+        timing = _timing_of(row, "final_", conditions[row.scope_id])
         return measurement_of(row, known.by_id[row.scope_id]), timing
 
     def read_all(final: int) -> list[Finalist]:
@@ -141,7 +150,7 @@ def read_finals(
     for row in connection.execute(_FINALS, wanted):
         scope_id = row.scope_id
         conditions[scope_id] = conditions_of(row)
-        cublas = Timing(tuple(row.samples_us), conditions[scope_id]) if row.samples_us else None
+        cublas = _timing_of(row, "", conditions[scope_id]) if row.samples_us else None
         finalists[scope_id] = _Finalists(partial(read_all, row.id) if for_winners else None)
         found[scope_id] = LatestFinal(cublas, row.measured_at, finalists[scope_id], [])
     if found:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple, cast
 
 from sqlalchemy import Connection, Row, Select, Table, or_, select
@@ -106,6 +107,23 @@ class Outcomes:
         query = self._filtered(measurements, scopes, config_id, job, superseded)
         rows = self.rows(query.order_by(measurements.c.time_us, measurements.c.id))
         return (decoding.measurement_of(*each) for each in rows)
+
+    def measurements_by_method(self, scope: Scope) -> Iterator[StoredMeasurement]:
+        """Those in context, fastest first, and then likewise those that were back to back."""
+        query = self._filtered(measurements, [scope], None, None)
+        query = query.order_by(measurements.c.time_us, measurements.c.id)
+        in_context = measurements.c.in_context
+
+        def read(*conditions: Any) -> Iterator[StoredMeasurement]:
+            return (decoding.measurement_of(*each) for each in self.rows(query.where(*conditions)))
+
+        # Most sizes have only timings in context, and then one query is enough.
+        for given, each in enumerate(read()):
+            if not each.timing.in_context:
+                yield from islice(read(in_context.is_(True)), given, None)
+                yield from read(in_context.is_not(True))
+                return
+            yield each
 
     def wrong_results(self, *configs_or_binaries: str) -> Iterator[StoredFailure]:
         """Newest first, replaced or not, but for those of withdrawn jobs. By default, all."""

@@ -26,7 +26,7 @@ from sqlalchemy.types import TypeEngine
 
 from tiletune.db.schema.column_types import CONFIG_ID, WHOLE, AnyText
 
-REVISION = "0002"
+REVISION = "0003"
 # Not Alembic's default name, so that another program's database is never taken for ours.
 VERSION_TABLE = "tiletune_version"
 
@@ -57,8 +57,14 @@ def _timing(nullable: bool = False) -> list[Column | CheckConstraint]:  # type: 
         Column("time_us", Double, nullable=nullable),
         Column("spread_us", Double, nullable=nullable),
         Column("samples_us", JSON, nullable=nullable),
+        # NULL for a timing of an earlier version, which was back to back.
+        Column("in_context", Boolean),
         CheckConstraint("time_us > 0", name="positive_time"),
     ]
+
+
+def _extras() -> list[Column]:  # type: ignore[type-arg]
+    return [Column("back_to_back_us", Double), Column("energy_j", Double)]
 
 
 def _conditions() -> list[Column]:  # type: ignore[type-arg]
@@ -207,6 +213,7 @@ finals = Table(
     _serial(),
     *map(_refers, ("job", "scope")),
     *_timing(nullable=True),
+    *_extras(),
     Column("driver", Text),
     *_conditions(),
     *_required(DateTime, "measured_at"),
@@ -219,6 +226,7 @@ retimings = Table(
     _serial(),
     *map(_refers, ("final", "measurement")),
     *_timing(),
+    *_extras(),
     UniqueConstraint("final_id", "measurement_id"),
 )
 

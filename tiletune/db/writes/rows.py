@@ -91,7 +91,13 @@ def timing_columns(timing: Timing) -> dict[str, object]:
         "time_us": timing.median_us,
         "spread_us": timing.spread_us,
         "samples_us": list(timing.samples_us),
+        "in_context": timing.in_context or None,
     }
+
+
+def final_timing_columns(timing: Timing) -> dict[str, object]:
+    extras = {"back_to_back_us": timing.back_to_back_us, "energy_j": timing.energy_j}
+    return timing_columns(timing) | extras
 
 
 def condition_columns(conditions: Conditions | None, driver: str | None) -> dict[str, object]:

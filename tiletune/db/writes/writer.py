@@ -13,7 +13,13 @@ from tiletune.db.queries.screenings import add_screening
 from tiletune.db.records import Scope, Stored, StoredKernel, utc_now
 from tiletune.db.schema import tables
 from tiletune.db.writes import rows
-from tiletune.db.writes.rows import Row, condition_columns, insert_one, timing_columns
+from tiletune.db.writes.rows import (
+    Row,
+    condition_columns,
+    final_timing_columns,
+    insert_one,
+    timing_columns,
+)
 from tiletune.db.writes.trials import PendingRow, write_entries
 from tiletune.model.config import Config
 from tiletune.model.gpu import Gpu
@@ -99,7 +105,7 @@ class JobWriter:
                 job_id=self.job,
                 scope_id=scope_id,
                 measured_at=utc_now(),
-                **(timing_columns(final.cublas) if final.cublas else {}),
+                **(final_timing_columns(final.cublas) if final.cublas else {}),
                 **condition_columns(final.conditions, self._driver),
             )
             for config_id, timing in final.timings.items():
@@ -109,7 +115,7 @@ class JobWriter:
                 # Another job may have seen it fail since.
                 if measurement_id := connection.scalar(finalist):
                     keys = {"final_id": final_id, "measurement_id": measurement_id}
-                    insert_one(connection, tables.retimings, **keys, **timing_columns(timing))
+                    insert_one(connection, tables.retimings, **keys, **final_timing_columns(timing))
 
         self._write(add)
 

@@ -1,6 +1,6 @@
 """The bench on a real GPU: verify, then time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from math import ceil, inf
@@ -14,10 +14,12 @@ from tiletune.cute.hardware.roofline import roofline_us
 from tiletune.evaluator.backends import backend_named
 from tiletune.evaluator.backends.backend import Call, Runnable
 from tiletune.evaluator.bench.cuda_errors import CUDA_ERRORS, explain_cuda_error
+from tiletune.evaluator.bench.energy import measure_energy
 from tiletune.evaluator.bench.inputs import matrix
 from tiletune.evaluator.bench.inputs.harness import Harness
 from tiletune.evaluator.bench.inputs.matrix import Matrix
 from tiletune.evaluator.bench.inputs.workload import BenchWorkload, Case
+from tiletune.evaluator.bench.interface import ReadWatts
 from tiletune.evaluator.bench.launcher import BenchKernel
 from tiletune.evaluator.bench.spacer import SpacerKernel
 from tiletune.evaluator.bench.timer import Spacer, TimedGraph, time_interleaved, time_replays
@@ -47,6 +49,7 @@ _SEARCH_SAMPLES = 5
 _FIRST_ROUND_SAMPLES = 7
 _FINALISTS = 8
 _FINAL_SAMPLES = 21
+_BACK_TO_BACK_SAMPLES = 7
 _BASELINE = "baseline"
 
 
@@ -106,7 +109,12 @@ class CupyBench:
     def recheck(self, runnable: Runnable) -> Timing | Failure:
         return self._run_trial(runnable, None, thorough=True)
 
-    def final(self, candidates: Sequence[Runnable]) -> Final:
+    def final(
+        self,
+        candidates: Sequence[Runnable],
+        back_to_back: bool = True,
+        read_watts: ReadWatts | None = None,
+    ) -> Final:
         replays = {e.config_id: self.replay(self.calls(self.load(e))) for e in candidates}
         # The first round also warms the GPU up to its sustained clocks.
         first = time_interleaved(self.stream, replays, _FIRST_ROUND_SAMPLES)
@@ -116,7 +124,14 @@ class CupyBench:
         if calls := self.workload.baseline_calls():
             replays[_BASELINE] = self.replay(calls[:1] if self._has_fixed_arrays else calls)
         samples = time_interleaved(self.stream, replays, _FINAL_SAMPLES)
-        timings = {name: Timing(tuple(times)) for name, times in samples.items()}
+        plain_us = self._time_back_to_back(replays) if back_to_back else {}
+        joules = measure_energy(self.stream, replays, self.spacer, read_watts) if read_watts else {}
+        timings = {
+            name: Timing(
+                tuple(times), back_to_back_us=plain_us.get(name), energy_j=joules.get(name)
+            )
+            for name, times in samples.items()
+        }
         return Final(timings.pop(_BASELINE, None), timings)
 
     def launch_once(self, problem: Problem, runnable: Runnable) -> None:
@@ -148,6 +163,11 @@ class CupyBench:
             # now.
             cupy.cuda.runtime.deviceSynchronize()
         return replay
+
+    def _time_back_to_back(self, replays: Mapping[str, TimedGraph]) -> dict[str, float]:
+        plain = {name: self.replay(each.calls, back_to_back=True) for name, each in replays.items()}
+        samples = time_interleaved(self.stream, plain, _BACK_TO_BACK_SAMPLES)
+        return {name: Timing(tuple(times)).median_us for name, times in samples.items()}
 
     def _warm_up(self) -> None:
         if self._kernel:

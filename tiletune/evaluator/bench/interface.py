@@ -1,11 +1,14 @@
 """What a GPU worker offers the job."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.model.outcome import Failure, Final, Timing
 from tiletune.model.problem import Problem
+
+# Blocks for a few tenths of a second, and gives the card's mean power meanwhile.
+ReadWatts = Callable[[], float]
 
 
 class Bench(Protocol):
@@ -18,8 +21,16 @@ class Bench(Protocol):
     def recheck(self, runnable: Runnable) -> Timing | Failure:
         """As `evaluate`, but checks the output of every set of matrices that is timed."""
 
-    def final(self, candidates: Sequence[Runnable]) -> Final:
-        """Times verified kernels interleaved with cuBLAS, and keeps the fastest of them."""
+    def final(
+        self,
+        candidates: Sequence[Runnable],
+        back_to_back: bool = True,
+        read_watts: ReadWatts | None = None,
+    ) -> Final:
+        """Times verified kernels in context, interleaved with cuBLAS, and keeps the fastest.
+
+        Those are also timed `back_to_back`, and with `read_watts` their energy is measured.
+        """
 
     def launch_once(self, problem: Problem, runnable: Runnable) -> None:
         """Launches once with no guard bands, which a sanitizer would take for valid memory."""

@@ -40,6 +40,13 @@ class Setup(NamedTuple):
     kernel: Compilable | None = None
 
 
+class Extras(NamedTuple):
+    """What a final measures beside the time in context."""
+
+    back_to_back: bool
+    energy: bool
+
+
 def open_cupy_bench(
     gpu: Gpu, binaries: BinaryCache, contract: Contract | None, kernel: Compilable | None
 ) -> Bench:
@@ -118,8 +125,13 @@ class GpuProcess:
     def recheck(self, runnables: Sequence[Runnable]) -> list[Outcome]:
         return [self._with_conditions(self._bench.recheck(runnables[0]))]
 
-    def final(self, finalists: Sequence[Runnable]) -> Final:
-        return replace(self._bench.final(finalists), conditions=self._monitor.conditions())
+    def counts_energy(self) -> bool:
+        return self._monitor.counts_energy()
+
+    def final(self, finalists: Sequence[Runnable], extras: Extras) -> Final:
+        read_watts = self._monitor.mean_watts if extras.energy else None
+        final = self._bench.final(finalists, extras.back_to_back, read_watts)
+        return replace(final, conditions=self._monitor.conditions())
 
     def sanitize(self, sanitizer: str, problem: Problem, runnable: Runnable) -> str:
         from ray import cloudpickle

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, cast
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.workers import remote
 from tiletune.evaluator.workers.gpu_leases import GpuLeases, Lease
-from tiletune.evaluator.workers.gpu_process import GpuProcess, Outcome, Setup, has_crashed
+from tiletune.evaluator.workers.gpu_process import Extras, GpuProcess, Outcome, Setup, has_crashed
 from tiletune.evaluator.workers.node import Node, placed_on
 from tiletune.evaluator.workers.remote import ATTEMPTS, DeadlineError, StoppedError, WorkerLostError
 from tiletune.evaluator.workers.work_queue import RequeueError, SetAsideError, Worker
@@ -35,6 +35,8 @@ _PREPARE_DEADLINE_S = 600
 _SANITIZER_DEADLINE_S = 120
 _KNOWN_GOOD_DEADLINE_S = 60
 _BASE_DEADLINE_S = 5
+# For each graph whose energy is measured. It takes about a second, and longer if NVML is slow.
+_ENERGY_DEADLINE_S = 8
 # A trial is a few launches, and the slowest correct kernels are hundreds of times slower than
 # cuBLAS.
 _DEADLINE_IN_CUBLAS_CALLS = 5000
@@ -144,12 +146,18 @@ class GpuWorker(Worker):
     def recheck(self, problem: Problem, runnable: Runnable) -> Outcome:
         return self._run_trials("recheck", problem, _FINAL_SEED, [runnable])[0]
 
-    def final(self, problem: Problem, finalists: Sequence[Runnable]) -> Final | str:
+    def counts_energy(self) -> bool:
+        return bool(self._retry("read the energy counter of", "counts_energy"))
+
+    def final(self, problem: Problem, finalists: Sequence[Runnable], extras: Extras) -> Final | str:
         """The final, or why it failed. A crash or a hang here cannot be traced to one kernel."""
         self.prepare(problem, _FINAL_SEED)
         deadline_s = self._deadline_s * (len(finalists) + 1)
+        if extras.energy:
+            # cuBLAS and the spacer are measured too.
+            deadline_s += _ENERGY_DEADLINE_S * (len(finalists) + 2)
         try:
-            return cast(Final, self._call("final", finalists, deadline_s=deadline_s))
+            return cast(Final, self._call("final", finalists, extras, deadline_s=deadline_s))
         except _NOT_A_FAILURE_OF_THE_CALL:
             raise
         except Exception as error:
@@ -157,12 +165,12 @@ class GpuWorker(Worker):
             return _in_words(error)
 
     def benchmark(
-        self, problem: Problem, finalists: Sequence[Runnable]
+        self, problem: Problem, finalists: Sequence[Runnable], extras: Extras
     ) -> tuple[list[Outcome], Final | str]:
         """Verifies each finalist, and times those that pass in one final."""
         outcomes = [self.recheck(problem, each) for each in finalists]
         sound = [f for f, each in zip(finalists, outcomes, strict=True) if isinstance(each, Timing)]
-        return outcomes, self.final(problem, sound) if sound else "no config passed"
+        return outcomes, self.final(problem, sound, extras) if sound else "no config passed"
 
     def sanitize(self, sanitizer: str, problem: Problem, runnable: Runnable) -> str:
         """The report of compute-sanitizer on one launch."""

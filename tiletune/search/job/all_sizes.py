@@ -28,6 +28,7 @@ from tiletune.search.strategies.warm_starts import warm_starts
 def search_all_sizes(job: RunningJob) -> None:
     """Adds to the job's results size by size, so that an interrupted job keeps them."""
     resolved, target, finished = job.resolved, job.resolved.target, job.heartbeat.finished
+    job.require_energy_counter()
     record_family(job)
     weights = weigh(resolved.sizes, target)
     for problem in weights:
@@ -54,14 +55,12 @@ def search_all_sizes(job: RunningJob) -> None:
                 if problem in due:
                     _search(job, scope, candidates, history, shares.take(problem), ahead)
                     shares.search_ended()
-                    history.settle_baseline()
                     if scope.gpu:
                         hold_final(job, scope, history)
                     finished.append(name_of(scope))
             except UnfitSizeError as error:
                 job.notes.append(f"Skipped: {error}.")
             finally:
-                history.settle_baseline()
                 reports[problem] = job.read(partial(report_size, job, scope, candidates, history))
             point_to_failures(job, scope, reports[problem], screener.obstacles.get(problem))
         if ranges:
@@ -89,8 +88,8 @@ def _search(
     study.recall(history.done)
     for config, outcome in history.done.items():
         job.shared_memory.learn(config, outcome)
-    if history.baseline:
-        candidates.cross_out(history.baseline)
+    if history.first_config:
+        candidates.cross_out(history.first_config)
     # Where the user's list is the whole space, the strategy orders it better.
     in_use = history.in_use if len(history.in_use) < len(candidates.indices) else []
     candidates.prefer(in_use + history.to_repeat + history.left_compiled)

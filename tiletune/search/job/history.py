@@ -14,6 +14,7 @@ from tiletune.kernels.space import Space
 from tiletune.model.config import Config
 from tiletune.model.outcome import RUN_FAILURE_STATUSES, Failure, Status, Timing
 from tiletune.model.version import binary_of, names_binary
+from tiletune.results.energy import has_energy
 from tiletune.results.ranking import ranking
 from tiletune.results.versions import is_current
 from tiletune.results.wrong_results import wrong_result, wrong_result_against
@@ -23,6 +24,8 @@ from tiletune.search.strategies.study import TrialOutcome
 Outcome = TypeVar("Outcome", bound=Stored)
 
 MOST_LEADERS = 128
+# Among this many of a size's fastest, a back-to-back timing is repeated in context.
+_MOST_REPEATED = 32
 
 
 def name_of(scope: Scope) -> str:
@@ -39,12 +42,13 @@ class Leader(NamedTuple):
     # Whether it was in the last final, and whether it has been timed since that was held.
     was_finalist: bool = False
     is_new: bool = True
+    in_context: bool = True
 
 
 @dataclass
 class History:
-    # The user's present config, which `--set` may leave out of the space.
-    baseline: Config | None = None
+    # The user's present config, which runs first. `--set` may leave it out of the space.
+    first_config: Config | None = None
     # The configs that the user's own autotuner chooses from.
     in_use: list[Config] = field(default_factory=list)
     # What this job need not try, or has tried. Those from the store come fastest first.
@@ -58,6 +62,8 @@ class History:
     leaders: dict[Config, Leader] = field(default_factory=dict)
     # Wrong results, by the binary's hash. Release 0.1.0 stored only a config's id.
     wrong: dict[str, Failure] = field(default_factory=dict)
+    # Whether the last final measured energy.
+    has_energy: bool = False
 
     def add(self, config: Config, outcome: Binary | Timing | Failure, ran: Binary | None) -> None:
         """`ran` is the binary, if it got as far as a GPU."""
@@ -76,10 +82,11 @@ class History:
         else:
             self.done[config] = None
 
-    def settle_baseline(self) -> None:
+    @property
+    def baseline(self) -> Config | None:
         """The user's autotuner would choose the fastest of its configs."""
         timed = {c: us for c in self.in_use if isinstance(us := self.done.get(c), float)}
-        self.baseline = min(timed, key=timed.__getitem__, default=self.baseline)
+        return min(timed, key=timed.__getitem__, default=self.first_config)
 
 
 def read_history(job: RunningJob, scope: Scope, space: Space, outcomes: Outcomes) -> History:
@@ -115,6 +122,8 @@ def read_history(job: RunningJob, scope: Scope, space: Space, outcomes: Outcomes
     ended: dict[Config, Stored] = {**(measured if scope.gpu else built), **failed}
     own = {config for config, each in ended.items() if each.job == job.writer.job}
     history = History(baseline, in_use)
+    back_to_back = {config for config, each in measured.items() if not each.timing.in_context}
+    outdated = back_to_back.intersection(islice(measured, _MOST_REPEATED))
     for config in ended:
         if config in failed:
             outcome: TrialOutcome = failed[config].failure
@@ -124,11 +133,14 @@ def read_history(job: RunningJob, scope: Scope, space: Space, outcomes: Outcomes
             outcome = wrong.failure
         else:
             outcome = measured[config].timing.median_us
-        if config in own or not resolved.remeasure:
+        if config in outdated and isinstance(outcome, float):
+            history.to_repeat.append(config)
+        elif config in own or not resolved.remeasure:
             history.done[config] = outcome
         elif isinstance(outcome, float):
             history.to_repeat.append(config)
-    history.best_us = min((t for t in history.done.values() if isinstance(t, float)), default=None)
+    comparable = (outcome for config, outcome in history.done.items() if config not in back_to_back)
+    history.best_us = min((each for each in comparable if isinstance(each, float)), default=None)
     if scope.gpu:
         history.left_compiled = [c for c in built if c in own or c not in history.done]
         compared = [each for config, each in measured.items() if config in (baseline, *in_use)]
@@ -153,6 +165,7 @@ def _read_leaders(
     baselines: list[StoredMeasurement],
 ) -> None:
     last = outcomes.latest_final(scope)
+    history.has_energy = has_energy(outcomes, scope)
     finalists = [measurement for measurement, _ in last.finalists] if last else []
     ranked = (entry.measurement for entry in ranking(outcomes, scope))
     leading = list(islice((m for m in ranked if m.config.family in job.families), MOST_LEADERS))
@@ -163,7 +176,7 @@ def _read_leaders(
         was_finalist = each in finalists
         version = each.version if config == each.config else ""
         history.leaders[config] = Leader(
-            each.timing.median_us, version, was_finalist, is_new and not was_finalist
+            each.time_us, version, was_finalist, is_new and not was_finalist, each.timing.in_context
         )
     for wrong in outcomes.wrong_results():
         if wrong.scope.operation != scope.operation:

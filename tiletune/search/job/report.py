@@ -71,7 +71,7 @@ class ShapeReport:
         valid: How many of those passed the rules.
         tried: How many of the valid ones have an outcome.
         compiled: Without a GPU, how many of the tried ones compiled.
-        best: The best within that space, whichever job measured it.
+        best: The best within that space by the job's objective, whichever job measured it.
         baseline: For your own kernel, its present config.
         macros: For your own kernel, the winner as C++.
     """

@@ -22,7 +22,9 @@ from tiletune.evaluator.workers.worker_pool import WorkerPool
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.family import Family
 from tiletune.model.config import Config
+from tiletune.model.errors import TiletuneError
 from tiletune.model.layer import Layer
+from tiletune.model.objective import ENERGY
 from tiletune.model.outcome import Failure, Final, Status, Timing
 from tiletune.model.problem import Problem
 from tiletune.results.dispatch_table import DispatchTable, FinalTimes, LayerReport
@@ -79,6 +81,23 @@ class RunningJob:
     def searches_end_at(self) -> float:
         share = _SEARCHING_FOR_RANGES if self.resolved.ranges else 1
         return self.heartbeat.started_at + share * (self.resolved.time_s or math.inf)
+
+    @property
+    def wants_energy(self) -> bool:
+        return self.resolved.objective == ENERGY
+
+    @cached_property
+    def counts_energy(self) -> bool:
+        return self.result(self.gpus.submit(GpuWorker.counts_energy))
+
+    def require_energy_counter(self) -> None:
+        """Call it first, so that no search is spent on a job whose finals would fail."""
+        model = self.resolved.target.model
+        if self.wants_energy and model and not self.counts_energy:
+            raise TiletuneError(
+                f"NVML has no energy counter for {model.name}, as for a MIG slice or some virtual "
+                "GPUs, so --objective energy cannot be measured here"
+            )
 
     def read(self, question: Callable[[Outcomes], Result]) -> Result:
         with reading_outcomes(self.db, self.interrupt.is_patient) as outcomes:

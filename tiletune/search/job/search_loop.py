@@ -48,9 +48,9 @@ class SearchLoop:
         self._running: dict[Future[Any], _Trial] = {}
 
     def run(self) -> None:
-        job, baseline = self._job, self._history.baseline
-        if baseline and baseline not in self._history.done:
-            self._running[job.compile(baseline, self._scope)] = _Trial(baseline)
+        job, first = self._job, self._history.first_config
+        if first and first not in self._history.done:
+            self._running[job.compile(first, self._scope)] = _Trial(first)
         try:
             self._propose()
             while self._running:
@@ -83,8 +83,8 @@ class SearchLoop:
 
     def _awaited(self) -> list[Future[Any]]:
         """The user's own config runs before any other."""
-        baseline = self._history.baseline
-        first = [f for f, t in self._running.items() if t.config == baseline] if baseline else []
+        own = self._history.first_config
+        first = [f for f, t in self._running.items() if t.config == own] if own else []
         return first or list(self._running)
 
     def _advance(self, trial: _Trial, outcome: Binary | Timing | Failure) -> None:
@@ -101,8 +101,8 @@ class SearchLoop:
             return
         self._history.add(config, outcome, trial.binary)
         job.tracker.best_us = self._history.best_us
-        if config == self._history.baseline:
-            # The baseline is outside the budget, and the study did not propose it.
+        if config == self._history.first_config:
+            # It is outside the budget, and the study did not propose it.
             self._study.remember(config, self._history.done[config])
         else:
             self._study.tell(config, self._history.done[config])

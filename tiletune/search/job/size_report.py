@@ -5,6 +5,7 @@ from tiletune.db.records import Scope
 from tiletune.evaluator.obstacles import explained
 from tiletune.model.config import Config
 from tiletune.model.outcome import Failure, Status
+from tiletune.results.energy import ranking_for
 from tiletune.results.ranking import RankedTiming, Result, ranking
 from tiletune.results.reproduce import command, problem_options
 from tiletune.search.job.history import History
@@ -18,7 +19,7 @@ def report_size(
 ) -> ShapeReport:
     assert scope.problem
     space, size = candidates.space, job.resolved.sizes[scope.problem]
-    ranked = ranking(outcomes, scope)
+    ranked = ranking_for(outcomes, scope, job.resolved.objective)
     best = next((e.result() for e in ranked if space.index(e.config) is not None), None)
     baseline = None
     if config := history.baseline:

@@ -1,6 +1,7 @@
 """Predicts what a job will take, before it has run a trial to learn from."""
 
 from datetime import timedelta
+from math import ceil
 
 from tiletune.cute.hardware.roofline import roofline_us
 from tiletune.db.records import Scope
@@ -17,7 +18,7 @@ _LEAST_SIZE_S = 1
 
 def forecast(configs: int, family: Family, scope: Scope, cpus: int, gpus: int) -> str:
     # A config is compiled on one core, however many others are idle.
-    seconds = family.compile_s * -(-configs // max(1, cpus))
+    seconds = family.compile_s * ceil(configs / max(1, cpus))
     if scope.problem and scope.gpu:
         least_us = roofline_us(scope.problem, scope.arch, scope.gpu) or 0
         trial_s = _LEAST_TRIAL_S + _ROOFLINES_PER_TRIAL * least_us / 1e6

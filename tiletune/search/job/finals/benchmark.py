@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tiletune.db.records import Scope
 from tiletune.evaluator.compiler import Binary
-from tiletune.evaluator.workers.gpu_process import Outcome
+from tiletune.evaluator.workers.gpu_process import Extras, Outcome
 from tiletune.evaluator.workers.gpu_worker import GpuWorker, UnfitSizeError
 from tiletune.model.config import Config
 from tiletune.model.outcome import Failure, Final
@@ -20,14 +20,20 @@ class Benchmark(NamedTuple):
 
 
 def start_benchmark(
-    job: RunningJob, scope: Scope, binaries: Mapping[Config, Binary], finalists: Collection[Config]
+    job: RunningJob,
+    scope: Scope,
+    binaries: Mapping[Config, Binary],
+    finalists: Collection[Config],
+    with_energy: bool = False,
 ) -> Benchmark:
     """`finalists` are in the final however slow they are. The others must pass its first round."""
     assert scope.problem
     runnables = [job.runnable(c, scope, binary, c in finalists) for c, binary in binaries.items()]
-    return Benchmark(
-        scope, binaries, job.gpus.submit(GpuWorker.benchmark, scope.problem, runnables)
-    )
+    # The sizes between those that a range searches serve only dispatch, which needs no extras.
+    is_listed = scope.problem in job.resolved.sizes
+    extras = Extras(is_listed, with_energy or (is_listed and job.wants_energy))
+    future = job.gpus.submit(GpuWorker.benchmark, scope.problem, runnables, extras)
+    return Benchmark(scope, binaries, future)
 
 
 def record_benchmark(job: RunningJob, benchmark: Benchmark) -> None:

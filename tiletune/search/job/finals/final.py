@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from tiletune.db.records import Scope
 from tiletune.evaluator.compiler import Binary
+from tiletune.evaluator.workers.gpu_process import Extras
 from tiletune.evaluator.workers.gpu_worker import GpuWorker
 from tiletune.evaluator.workers.remote import ATTEMPTS
 from tiletune.kernels.family import Family
@@ -31,7 +32,8 @@ def hold_final(job: RunningJob, scope: Scope, history: History) -> None:
     assert scope.problem
     job.tracker.stage = "confirming"
     leaders, crashes = history.leaders, 0
-    while crashes < ATTEMPTS and (candidates := _candidates_due(history, job.families)):
+    extras = Extras(back_to_back=True, energy=job.wants_energy)
+    while crashes < ATTEMPTS and (candidates := _candidates_due(history, job)):
         binaries = {}
         for config, built in job.compile_all(candidates, scope).items():
             if isinstance(built, Failure):
@@ -50,7 +52,7 @@ def hold_final(job: RunningJob, scope: Scope, history: History) -> None:
         fastest = min(binaries, key=lambda config: leaders[config].time_us)
         certain = fastest, history.baseline
         runnables = [job.runnable(c, scope, b, c in certain) for c, b in binaries.items()]
-        final = job.result(job.gpus.submit(GpuWorker.final, scope.problem, runnables))
+        final = job.result(job.gpus.submit(GpuWorker.final, scope.problem, runnables, extras))
         if isinstance(final, Final):
             job.record_final(scope, final, {config: leaders[config].version for config in binaries})
             return
@@ -68,22 +70,24 @@ def _verify_again(
     assert scope.problem
     runnable = job.runnable(config, scope, binary)
     outcome = job.result(job.gpus.submit(GpuWorker.recheck, scope.problem, runnable))
-    # The new timing is stored only if the search timed a different binary.
-    was_timed = is_of_binary(history.leaders[config].version, binary.version)
+    # The new timing is stored only if the search timed a different binary, or back to back.
+    leader = history.leaders[config]
+    was_timed = leader.in_context and is_of_binary(leader.version, binary.version)
     if isinstance(outcome, Failure) or not was_timed:
         job.record(scope, config, outcome, binary)
         history.add(config, outcome, binary)
 
 
-def _candidates_due(history: History, families: Mapping[str, Family]) -> list[Config]:
+def _candidates_due(history: History, job: RunningJob) -> list[Config]:
     """The final's candidates. Empty if the last final already covered them."""
     leaders = {
         config: leader
         for config, leader in history.leaders.items()
         if history.wrong.keys().isdisjoint((config.id, binary_of(leader.version)))
     }
-    chosen = choose_candidates(leaders, families) if leaders else []
-    is_due = any(leaders[c].is_new for c in chosen)
+    chosen = choose_candidates(leaders, job.families) if leaders else []
+    is_due = any(leaders[c].is_new or not leaders[c].in_context for c in chosen)
+    is_due |= job.wants_energy and not history.has_energy
     is_due |= not any(leaders[c].was_finalist for c in chosen)
     if history.baseline in leaders and (baseline := history.baseline):
         chosen.append(baseline)
@@ -95,8 +99,15 @@ def choose_candidates(
     leaders: Mapping[Config, Leader], families: Mapping[str, Family]
 ) -> list[Config]:
     """The last finalists and the fastest are always chosen, then a few of each tiling in turn."""
-    ranked = sorted(leaders, key=lambda c: (not leaders[c].was_finalist, leaders[c].time_us))
-    times_us = sorted(leader.time_us for leader in leaders.values())
+
+    def place(config: Config) -> tuple[bool, bool, float]:
+        leader = leaders[config]
+        return not leader.was_finalist, not leader.in_context, leader.time_us
+
+    ranked = sorted(leaders, key=place)
+    # A back-to-back time is too good to set the cut-off for times in context.
+    comparable = [leader for leader in leaders.values() if leader.in_context] or leaders.values()
+    times_us = sorted(leader.time_us for leader in comparable)
     cutoff_us = min(ENTRY_MARGIN * times_us[0], _REFERENCE_MARGIN * times_us[:_REFERENCE_PLACE][-1])
     seen: Counter[object] = Counter()
     turns = {}

@@ -7,6 +7,7 @@ from typing import Any
 from tiletune.kernels.family import Family
 from tiletune.kernels.space import KnobChoices
 from tiletune.kernels.user.loading import KernelSource
+from tiletune.model.objective import TIME
 from tiletune.model.problem import Shape, Variant
 from tiletune.search.strategies.strategy import Strategy
 
@@ -28,6 +29,7 @@ class JobOptions:
 
     arch: str | None = None
     strategy: Strategy = "guided"
+    objective: str = TIME
     trials: int | None = None
     time_s: float | None = None
     knobs: KnobChoices | None = None

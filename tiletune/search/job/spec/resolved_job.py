@@ -17,6 +17,7 @@ from tiletune.model.errors import InputError, at_least_one
 from tiletune.model.kernel import Compilable
 from tiletune.model.kinds import LISTED_KINDS
 from tiletune.model.layer import Layer, TokenRange
+from tiletune.model.objective import check_objective
 from tiletune.model.problem import SEPARATOR, Problem
 from tiletune.search.job.spec.job_spec import JobOptions, JobSpec, Size
 from tiletune.search.job.spec.target import (
@@ -94,6 +95,7 @@ class ResolvedJob(JobOptions):
             "problems": list(map(str, self.sizes)),
             "arch": self.arch if self.ray else self.target.arch,
             "strategy": strategy_name(self.strategy),
+            "objective": self.objective,
             "trials": self.trials,
             "time_s": self.time_s,
             "seed": self.seed,
@@ -127,6 +129,7 @@ def resolve(spec: JobSpec) -> ResolvedJob:
         families=families,
         knobs={name: _listed(values) for name, values in knobs.items()},
         strategy=strategy,
+        objective=check_objective(spec.objective),
         trials=None if spec.trials is None else at_least_one("trials", spec.trials),
         time_s=_positive_seconds("time", spec.time_s),
         seed=secrets.randbelow(_SEEDS) if seed is None else seed,
