@@ -10,6 +10,7 @@ from functools import cache
 import torch
 from cuda.bindings import driver
 
+from tests.support.gates import gated
 from tests.support.stand_in import STAND_IN
 from tiletune.runtime import device, planner, sources
 from tiletune.runtime.arrays import torch_arrays
@@ -26,7 +27,7 @@ _GIVING_ONE = (
     *("cuKernelGetFunction", "cuThreadExchangeStreamCaptureMode"),
     "cuOccupancyMaxActiveBlocksPerMultiprocessor",
 )
-_KERNELS = {b"gemm": 1, b"reduce": 2}
+_KERNELS = {b"gemm": 1, b"reduce": 2, b"swiglu_bf16": 3, b"geglu_bf16": 4, b"geglu_tanh_bf16": 5}
 
 
 @dataclass
@@ -36,8 +37,11 @@ class State:
     # How the next launch reads its operands.
     dtype: torch.dtype = torch.bfloat16
     scales: str | None = None
+    gate: str | None = None
     workspaces: list[int] = field(default_factory=list)
     reductions: int = 0
+    # The launches of the unfused gate.
+    gates: int = 0
     # The contexts that were made current.
     pushed: list[int] = field(default_factory=list)
     context: int = 1
@@ -67,8 +71,26 @@ def _launch(state, config, function, table, extra):
         of_b = _matrix(at["b_scale"], n // 128, k // 128, torch.float32)
         b = b * of_b[torch.arange(n) // 128][:, blocks]
     bias = _matrix(at["bias"], 1, n, torch.bfloat16) if at["bias"] else 0
-    _matrix(at["d"], m, n, torch.bfloat16)[...] = a @ b.T + bias
+    d = gated(a @ b.T + bias, state.gate) if state.gate else a @ b.T + bias
+    _matrix(at["d"], *d.shape, torch.bfloat16)[...] = d
     state.workspaces.append(at["workspace"])
+    return (SUCCESS,)
+
+
+def _launch_gate(state, function, blocks, y, z, threads, *others):
+    *_, stream, table, _ = others
+    places = (ctypes.c_uint64 * 5).from_address(table)
+    product, out, rows = (ctypes.c_uint64.from_address(at).value for at in places[:3])
+    width, is_vectorised = (ctypes.c_uint32.from_address(at).value for at in places[3:])
+    assert not is_vectorised or (out % 16, width % 8) == (0, 0)
+    assert blocks * threads * (8 if is_vectorised else 1) >= rows * width
+    assert int(stream) == state.stream
+    name = next(name for name, number in _KERNELS.items() if number == int(function))
+    given = _matrix(product, rows, 2 * width, torch.bfloat16).double()
+    memory = (ctypes.c_char * (2 * rows * width)).from_address(out)
+    d = torch.frombuffer(memory, dtype=torch.bfloat16).view(rows, width)
+    d[...] = gated(given, name.decode().removesuffix("_bf16"))
+    state.gates += 1
     return (SUCCESS,)
 
 
@@ -93,6 +115,7 @@ def install(patch):
         "cuTensorMapEncodeTiled": lambda *given: _replace_address(driver.CUtensorMap(), given[2]),
         "cuTensorMapReplaceAddress": lambda *given: _replace_address(*given)[:1],
         "cuLaunchKernelEx": lambda *given: _launch(state, *given),
+        "cuLaunchKernel": lambda *given: _launch_gate(state, *given),
     }
     for name, call in calls.items():
         patch.setattr(driver, name, call)

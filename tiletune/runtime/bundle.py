@@ -21,7 +21,7 @@ from tiletune.model.layer import KernelRange, Layer
 FORMAT_VERSION = 2
 MAX_BUNDLE_BYTES = 1024**3
 
-_MARK, _MANIFEST = "tiletune bundle", "manifest.json"
+_MARK, _MANIFEST, _GATE = "tiletune bundle", "manifest.json", "gate.cubin"
 _ARGUMENTS = {kind.__name__: kind for kind in get_args(Argument)}
 _DAMAGE = (BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, TypeError, ValueError)
 
@@ -56,6 +56,8 @@ class Bundle:
     gpu: str
     sm_count: int
     tables: Mapping[Layer, Table]
+    # The unfused gate's kernels. Older bundles have none.
+    gate_cubin: bytes | None = None
 
 
 def write_bundle(bundle: Bundle, file: IO[bytes]) -> None:
@@ -74,6 +76,8 @@ def write_bundle(bundle: Bundle, file: IO[bytes]) -> None:
     ]
     heading = {"format": _MARK, "version": FORMAT_VERSION}
     manifest = heading | {"gpu": bundle.gpu, "sm_count": bundle.sm_count, "layers": layers}
+    if bundle.gate_cubin:
+        manifest["gate"] = cubins[bundle.gate_cubin] = _GATE
     with ZipFile(file, "w") as archive:
         for content, name in {json.dumps(manifest).encode(): _MANIFEST, **cubins}.items():
             # Entries carry no timestamp, so the same results give the same bytes.
@@ -102,7 +106,8 @@ def read_bundle(path: str | os.PathLike[str]) -> Bundle:
                     f"reads formats 1 to {FORMAT_VERSION}: run `tiletune export bundle` again"
                 )
             tables = dict(_table(layer, archive) for layer in manifest["layers"])
-            return Bundle(str(manifest["gpu"]), int(manifest["sm_count"]), tables)
+            gate_cubin = archive.read(manifest["gate"]) if "gate" in manifest else None
+            return Bundle(str(manifest["gpu"]), int(manifest["sm_count"]), tables, gate_cubin)
     except InputError:
         raise
     except (*_DAMAGE, AttributeError):

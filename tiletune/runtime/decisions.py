@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from tiletune.runtime.arrays.interface import Array, Arrays
+from tiletune.runtime.operands import Terms
 from tiletune.runtime.planner import Decision, decide
 from tiletune.runtime.sources import Path, Source, open_source
 
@@ -33,7 +34,14 @@ def current_source() -> Source:
 
 
 def decision_for(
-    arrays: Arrays, x: Array, w: Array, bias: Array, x_scale: Array, w_scale: Array, out: Array
+    arrays: Arrays,
+    x: Array,
+    w: Array,
+    bias: Array,
+    x_scale: Array,
+    w_scale: Array,
+    out: Array,
+    terms: Terms,
 ) -> Decision:
     signature, known = arrays.signature, _decisions
     try:
@@ -41,12 +49,14 @@ def decision_for(
         if not (bias is None and x_scale is None and w_scale is None and out is None):
             others = bias, x_scale, w_scale, out
             key = key, *[None if each is None else signature(each) for each in others]
+        if terms:
+            key = key, terms
     except AttributeError:
         # An argument is not an array of this library. `decide` reports which.
         key = None
     if decision := known.get(key):
         return decision
-    decision = decide(current_source(), arrays, x, w, bias, x_scale, w_scale, out)
+    decision = decide(current_source(), arrays, terms, x, w, bias, x_scale, w_scale, out)
     if len(known) >= _MOST_DECISIONS:
         known.clear()
     if decision.is_final:

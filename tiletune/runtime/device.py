@@ -9,6 +9,7 @@ from cuda.bindings import driver
 from tiletune.cuda.cublas_lt import CublasLt
 from tiletune.cuda.discovery import find_gpus
 from tiletune.cuda.driver_calls import Function, checked
+from tiletune.cuda.gate import GateKernels
 from tiletune.runtime.bundle import BuiltKernel
 from tiletune.runtime.workspaces import Workspaces
 
@@ -21,6 +22,7 @@ class Device:
         self.workspaces = Workspaces()
         # Kernels are never unloaded, because a CUDA graph may refer to them.
         self._functions: dict[bytes, Function] = {}
+        self._gate_kernels: dict[bytes, GateKernels] = {}
 
     def is_current(self) -> bool:
         """Whether this thread is in any context of this GPU, such as a green one."""
@@ -56,6 +58,11 @@ class Device:
                 function = Function(kernel.cubin, kernel.launch, self.gpu.model.sm_count)
             self._functions.setdefault(kernel.cubin, function)
         return self._functions[kernel.cubin]
+
+    def gate_kernels(self, cubin: bytes) -> GateKernels:
+        if cubin not in self._gate_kernels:
+            self._gate_kernels.setdefault(cubin, GateKernels(cubin))
+        return self._gate_kernels[cubin]
 
 
 @cache

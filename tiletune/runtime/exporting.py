@@ -13,7 +13,7 @@ from tiletune.model.gpu import GpuModel
 from tiletune.results.dispatch_table import DispatchTable, LayerReport, layers_on
 from tiletune.results.selection import Selection
 from tiletune.runtime.bundle import Bundle, write_bundle
-from tiletune.runtime.stored_tables import stale_warning, table_of
+from tiletune.runtime.stored_tables import compile_gate, stale_warning, table_of
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class ExportedBundle:
     Attributes:
         path: The file.
         gpu: The GPU model that it is for.
-        kernels: The number of distinct binaries in it.
+        kernels: The number of distinct GEMM binaries in it.
         layers: Each layer, with the kernel for each range of M.
         notes: Which stale results were left out.
     """
@@ -63,8 +63,9 @@ def export_bundle(
     notes = [note for each in layers if (note := stale_warning(each, db))]
     if not tables:
         raise NotFoundError(f"there is no current result to export. {notes[0]}")
+    bundle = Bundle(model.name, model.sm_count, tables, compile_gate(layers[0].arch))
     with replacing_bytes(Path(path)) as file:
-        write_bundle(Bundle(model.name, model.sm_count, tables), file)
+        write_bundle(bundle, file)
     cubins = {kernel.cubin for table in tables.values() for kernel in table.kernels.values()}
     reports = [each.report() for each in layers if each.layer in tables]
     return ExportedBundle(str(path), model.name, len(cubins), reports, notes)

@@ -3,7 +3,8 @@
 from tiletune.model.errors import InputError
 from tiletune.runtime.arrays.interface import Array, Arrays
 from tiletune.runtime.decisions import decision_for
-from tiletune.runtime.planner import Choice
+from tiletune.runtime.operands import terms_of
+from tiletune.runtime.planner import Choice, unfused_choice
 
 _libraries: dict[type, Arrays] = {}
 
@@ -16,6 +17,8 @@ def matmul(
     x_scale: Array = None,
     w_scale: Array = None,
     out: Array = None,
+    activation: str | None = None,
+    fast_accum: bool = False,
 ) -> Array:
     """Computes `x @ w.T + bias` on the current stream, with the fastest measured kernel.
 
@@ -29,9 +32,13 @@ def matmul(
             (blocks).
         w_scale: For FP8, float32 scales of `w`: one, [N, 1] (per-channel), or [N/128, K/128].
         out: A contiguous array for the result. It must not overlap an input.
+        activation: For a gate-up projection, "swiglu", "geglu" or "geglu_tanh". `w` then holds the
+            gate's N/2 rows and then the up projection's, and the result is `act(gate) * up`.
+        fast_accum: For FP8 without block scales, allows accumulation in the MMA's own 14 bits or
+            so, with no promotion to fp32.
 
     Returns:
-        The product, [..., N]. FP8 inputs give bf16.
+        The product, [..., N], or with an activation [..., N/2]. FP8 inputs give bf16.
     """
     arrays = _libraries.get(type(x)) or _register_library(x)
     if arrays.is_traced(x, w, out, bias, x_scale, w_scale):
@@ -39,15 +46,31 @@ def matmul(
             raise InputError("out cannot be given where a gradient or a compiled graph is wanted")
         from tiletune.runtime.integrations.pytorch import linear
 
-        return linear(x, w, bias, x_scale=x_scale, w_scale=w_scale)
-    decision = decision_for(arrays, x, w, bias, x_scale, w_scale, out)
+        return linear(
+            x,
+            w,
+            bias,
+            x_scale=x_scale,
+            w_scale=w_scale,
+            activation=activation,
+            fast_accum=fast_accum,
+        )
+    terms = () if activation is None and fast_accum is False else terms_of(activation, fast_accum)
+    decision = decision_for(arrays, x, w, bias, x_scale, w_scale, out, terms)
     if out is not None:
         arrays.note_change(out)
     return decision.plan.run(x, w, bias, x_scale, w_scale, out)
 
 
 def which_kernel(
-    x: Array, w: Array, bias: Array = None, *, x_scale: Array = None, w_scale: Array = None
+    x: Array,
+    w: Array,
+    bias: Array = None,
+    *,
+    x_scale: Array = None,
+    w_scale: Array = None,
+    activation: str | None = None,
+    fast_accum: bool = False,
 ) -> Choice:
     """Says what `matmul` and `linear` would run for these arguments, and why. It launches nothing.
 
@@ -57,8 +80,14 @@ def which_kernel(
         bias: An optional [N].
         x_scale: For FP8, the scales of `x`, as for `matmul`.
         w_scale: For FP8, the scales of `w`, as for `matmul`.
+        activation: A gated activation, as for `matmul`.
+        fast_accum: For FP8, allows fast accumulation, as for `matmul`.
     """
-    return decision_for(arrays_of(x), x, w, bias, x_scale, w_scale, None).choice
+    arrays, given = arrays_of(x), (x, w, bias, x_scale, w_scale, None)
+    choice = decision_for(arrays, *given, terms_of(activation, fast_accum)).choice
+    if activation and x_scale is None and arrays.wants_gradient(x, w, bias):
+        return unfused_choice(decision_for(arrays, *given, ()).choice, "autograd needs the product")
+    return choice
 
 
 def _register_library(x: Array) -> Arrays:

@@ -4,10 +4,15 @@ from math import prod
 from typing import NamedTuple
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.dense import SCALE_BLOCK, Dense
+from tiletune.model.kinds.dense import GATE_TERMS, SCALE_BLOCK, Dense, as_dense, parse_epilogue
 from tiletune.model.operation import OUTPUT_DTYPES
 from tiletune.model.problem import Problem
 from tiletune.runtime.arrays.interface import DTYPE_NAMES, View
+
+# The epilogue terms that a call's keywords ask for.
+Terms = tuple[str, ...]
+
+_FLOATING_POINT = (*OUTPUT_DTYPES, "f32", "float64")
 
 
 class Views(NamedTuple):
@@ -18,12 +23,20 @@ class Views(NamedTuple):
     w_scale: View | None
     out: View | None
 
-    @property
-    def out_shape(self) -> tuple[int, ...]:
-        return *self.x.shape[:-1], self.w.shape[0]
+    def out_shape(self, problem: Problem) -> tuple[int, ...]:
+        return *self.x.shape[:-1], problem.n // 2 if as_dense(problem.operation).gate else problem.n
 
 
-def problem_of(views: Views, allows_tf32: bool) -> Problem:
+def terms_of(activation: str | None, fast_accum: bool) -> Terms:
+    if activation is not None and (not isinstance(activation, str) or activation not in GATE_TERMS):
+        raise InputError(f"activation is {activation!r:.60}: give {', '.join(GATE_TERMS)} or None")
+    if not isinstance(fast_accum, bool):
+        raise InputError(f"fast_accum is {fast_accum!r:.60}: give True or False")
+    gate = () if activation is None else (activation,)
+    return ("fast_accum", *gate) if fast_accum else gate
+
+
+def problem_of(views: Views, allows_tf32: bool, asked: Terms = ()) -> Problem:
     """An operand that is neither contiguous nor transposed counts as K-major, like its copy."""
     x, w = views.x, views.w
     if len(w.shape) != 2 or x.shape[-1:] != w.shape[1:]:
@@ -39,7 +52,6 @@ def problem_of(views: Views, allows_tf32: bool) -> Problem:
     dtype = "tf32" if dtype == "f32" and allows_tf32 else dtype
     out_dtype = OUTPUT_DTYPES.get(dtype, dtype)
     _require("bias", views.bias, (n,), out_dtype)
-    _require("out", views.out, views.out_shape, out_dtype)
     if views.out and not views.out.is_dense:
         raise InputError("out must be contiguous")
     # FP8 MMAs take only K-major operands, and copying the weights would cost more than the GEMM.
@@ -49,12 +61,18 @@ def problem_of(views: Views, allows_tf32: bool) -> Problem:
         other if view.is_transposed and not view.is_dense and scales is None else "k"
         for view, other in ((x, "m"), (w, "n"))
     )
-    terms = (*(scales or ()), "bias") if views.bias else scales or ()
-    epilogue = "+".join(terms) or "none"
+    if "fast_accum" in asked and scales is None:
+        raise InputError(f"fast_accum is for FP8, and x is {_name(x.dtype)}")
+    if asked and dtype not in _FLOATING_POINT:
+        raise InputError(f"{asked[-1]} is for real floating-point types, and x is {_name(x.dtype)}")
+    epilogue = parse_epilogue([*(scales or ()), "bias" if views.bias else "none", *asked])
     operation = Dense(
         dtype=dtype, out_dtype=out_dtype, a_major=a_major, b_major=b_major, epilogue=epilogue
     )
-    return Problem(m, n, k, operation=operation)
+    problem = Problem(m, n, k, operation=operation)
+    operation.check_sizes(problem)
+    _require("out", views.out, views.out_shape(problem), out_dtype)
+    return problem
 
 
 def _scale_terms(views: Views, m: int) -> tuple[str, ...] | None:

@@ -7,15 +7,20 @@ from typing import Literal, NamedTuple
 from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.cuda.cublas_library import DATA_TYPES
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.dense import as_dense
+from tiletune.model.kinds.dense import GATE_TERMS, as_dense
 from tiletune.model.layer import Layer
 from tiletune.model.problem import Problem
 from tiletune.runtime.arrays.interface import Array, Arrays
 from tiletune.runtime.device import Device, device_at
-from tiletune.runtime.operands import Views, problem_of
+from tiletune.runtime.operands import Terms, Views, problem_of
 from tiletune.runtime.plans import CallPlan, CublasLtPlan, EmptyPlan, KernelPlan, LibraryPlan
 from tiletune.runtime.sources import Source
+from tiletune.runtime.unfused import GateKernelPlan, UnfusedPlan
 from tiletune.runtime.workspaces import capture_of
+
+# Up to here an FP8 GEMM waits for its weights, so promotion costs less than a tuned kernel gains.
+# Above, cuBLAS with fast accumulation is the likelier to win.
+_MOST_MEMORY_BOUND_TOKENS = 128
 
 _FIRST_SEEN_IN_CAPTURE = "this layer was first seen in a graph capture, where nothing is compiled"
 _CAN_HANG = (
@@ -29,7 +34,8 @@ class Choice:
     """What runs for one kind of call.
 
     Attributes:
-        problem: The call's size, type and epilogue, as text.
+        problem: The size, type and epilogue of the GEMM that runs, as text. It names a gate only if
+            that is fused.
         runs: "tiletune" or "cublas". Off the GPU, "cublas" means the array library's own product.
         config_id: The tuned config, or None.
         reason: Why, in words.
@@ -44,79 +50,123 @@ class Choice:
 class Decision(NamedTuple):
     choice: Choice
     plan: CallPlan
-
-    @property
-    def is_final(self) -> bool:
-        """Whether it may be cached. A later call, outside a graph capture, may do better."""
-        return self.choice.reason != _FIRST_SEEN_IN_CAPTURE
+    # Whether it may be cached. A later call, outside a graph capture, may do better.
+    is_final: bool = True
 
 
-def decide(source: Source, arrays: Arrays, *given: Array) -> Decision:
+def decide(source: Source, arrays: Arrays, terms: Terms, *given: Array) -> Decision:
     for name, array in zip(Views._fields, given, strict=True):
         if not isinstance(array, arrays.TYPE) and (array is not None or name == "w"):
             raise InputError(
                 f"x is a {arrays.TYPE.__name__}, and {name} is a {type(array).__name__}"
             )
     views = Views(*(None if each is None else arrays.view(each) for each in given))  # type: ignore[arg-type]
-    problem = problem_of(views, views.x.dtype == "f32" and arrays.allows_tf32())
-
-    def fall_back(reason: str, plan: CallPlan) -> Decision:
-        return Decision(Choice(str(problem), "cublas", None, reason), plan)
-
+    problem = problem_of(views, views.x.dtype == "f32" and arrays.allows_tf32(), terms)
     if 0 in problem.extents:
-        return fall_back("there is nothing to multiply", EmptyPlan(arrays, views, problem))
+        return _left_to_library(arrays, views, problem, "there is nothing to multiply")
     if views.x.device is None:
         if as_dense(problem.operation).scales:
             raise InputError("FP8 needs an NVIDIA GPU, and x is not on one")
-        return fall_back("the arrays are not on an NVIDIA GPU", LibraryPlan(arrays))
+        return _left_to_library(arrays, views, problem, "the arrays are not on an NVIDIA GPU")
     if problem.dtype not in DATA_TYPES:
-        return fall_back(f"there are no kernels for {problem.dtype}", LibraryPlan(arrays))
-
-    device = device_at(views.x.device)
-    with device.entered():
-        may_compile = capture_of(arrays.stream(device.index)) is None
-    found = _find_kernel(source, arrays, device, views, problem, may_compile)
-    if isinstance(found, Decision):
-        return found
-    if not arrays.KNOWS_GRAPHS:
-        return fall_back(found, CublasLtPlan(arrays, device, views, problem))
-    if not as_dense(problem.operation).scales:
-        return fall_back(found, LibraryPlan(arrays))
-    from tiletune.runtime.torch_fp8 import TorchFp8Plan
-
-    return fall_back(found, TorchFp8Plan(CublasLtPlan(arrays, device, views, problem), problem))
+        return _left_to_library(arrays, views, problem, f"there are no kernels for {problem.dtype}")
+    planner = _Planner(source, arrays, device_at(views.x.device), views)
+    return planner.decide(problem)._replace(is_final=planner.is_final)
 
 
-def _find_kernel(
-    source: Source,
-    arrays: Arrays,
-    device: Device,
-    views: Views,
-    problem: Problem,
-    may_compile: bool,
-) -> Decision | str:
-    """The decision to run a tuned kernel, or the reason that there is none."""
-    if device.gpu.arch not in ARCHITECTURES:
-        return f"{device.gpu.name} is {device.gpu.arch}, which is unsupported"
-    if not (views.w.is_dense or views.w.is_transposed):
-        return "w has gaps, and a copy of it would cost more than a kernel gains"
-    # First try x as it is laid out. Failing that, a transposed x can be copied to K-major.
-    given = as_dense(problem.operation)
-    for operation in dict.fromkeys((given, replace(given, a_major="k"))):
-        table = source.table(Layer(problem.n, problem.k, operation), device.gpu, may_compile)
-        if table is None:
-            return _FIRST_SEEN_IN_CAPTURE
-        if span := table.span_at(problem.m):
-            within = f"M from {span.first} to {span.last}" if span.last > span.first else "this M"
-            if span.config_id is None:
-                return f"cuBLAS is the faster at {within}"
-            kernel = table.kernels[span.config_id]
-            if kernel.can_hang:
-                warnings.warn(_CAN_HANG, stacklevel=1)
-                return _CAN_HANG
-            chosen, function = problem.doing(operation), device.function(kernel)
-            choice = Choice(
-                str(chosen), "tiletune", span.config_id, f"it is the fastest at {within}"
-            )
-            return Decision(choice, KernelPlan(arrays, device, views, chosen, function))
-    return f"nothing that was measured on {device.gpu.name} covers this size"
+def _left_to_library(arrays: Arrays, views: Views, problem: Problem, reason: str) -> Decision:
+    plain = _without(problem, *GATE_TERMS)
+    plan: CallPlan = EmptyPlan(arrays, views, plain) if 0 in plain.extents else LibraryPlan(arrays)
+    if plain != problem:
+        plan = UnfusedPlan(arrays, views, problem, plan)
+    return Decision(Choice(str(plain), "cublas", None, reason), plan)
+
+
+def _without(problem: Problem, *terms: str) -> Problem:
+    return problem.doing(as_dense(problem.operation).without(*terms))
+
+
+def unfused_choice(product: Choice, why: str) -> Choice:
+    reason = f"the gate runs after the product, because {why}. For the product, {product.reason}"
+    return replace(product, reason=reason)
+
+
+class _NoKernel(NamedTuple):
+    reason: str
+    is_cublas_faster: bool = False
+
+
+class _Planner:
+    """Decides one call on a GPU."""
+
+    def __init__(self, source: Source, arrays: Arrays, device: Device, views: Views) -> None:
+        self._source, self._arrays, self._device, self._views = source, arrays, device, views
+        with device.entered():
+            self._may_compile = capture_of(arrays.stream(device.index)) is None
+        self.is_final = True
+
+    def decide(self, problem: Problem) -> Decision:
+        found = self._find_kernel(problem)
+        if isinstance(found, Decision):
+            return found
+        operation = as_dense(problem.operation)
+        may_promote = problem.m <= _MOST_MEMORY_BOUND_TOKENS and not found.is_cublas_faster
+        if operation.has("fast_accum") and may_promote:
+            promoting = self._find_kernel(_without(problem, "fast_accum"))
+            if isinstance(promoting, Decision):
+                reason = f"{promoting.choice.reason}, and fast_accum gains little at so few tokens"
+                return promoting._replace(choice=replace(promoting.choice, reason=reason))
+        if operation.gate:
+            return self._unfused(problem, found.reason)
+        return Decision(Choice(str(problem), "cublas", None, found.reason), self._cublas(problem))
+
+    def _unfused(self, problem: Problem, why: str) -> Decision:
+        choice, product, _ = self.decide(_without(problem, *GATE_TERMS))
+        given, gpu = (self._arrays, self._views, problem, product), self._device.gpu
+        cubin = None
+        if as_dense(problem.operation).out_dtype != "f32" and gpu.arch in ARCHITECTURES:
+            cubin = self._source.gate_cubin(gpu, self._may_compile)
+            self.is_final &= bool(cubin) or self._may_compile
+        plan = GateKernelPlan(*given, self._device, cubin) if cubin else UnfusedPlan(*given)
+        return Decision(unfused_choice(choice, why), plan)
+
+    def _cublas(self, problem: Problem) -> CallPlan:
+        arrays = self._arrays
+        if arrays.KNOWS_GRAPHS and not as_dense(problem.operation).scales:
+            return LibraryPlan(arrays)
+        cublas_lt = CublasLtPlan(arrays, self._device, self._views, problem)
+        if not arrays.KNOWS_GRAPHS:
+            return cublas_lt
+        from tiletune.runtime.torch_fp8 import TorchFp8Plan
+
+        return TorchFp8Plan(cublas_lt, problem)
+
+    def _find_kernel(self, problem: Problem) -> Decision | _NoKernel:
+        device, views, given = self._device, self._views, as_dense(problem.operation)
+        if device.gpu.arch not in ARCHITECTURES:
+            return _NoKernel(f"{device.gpu.name} is {device.gpu.arch}, which is unsupported")
+        if given.gate and given.out_dtype == "f32":
+            return _NoKernel("there are no fused kernels for float32")
+        if not (views.w.is_dense or views.w.is_transposed):
+            return _NoKernel("w has gaps, and a copy of it would cost more than a kernel gains")
+        # First try x as it is laid out. Failing that, a transposed x can be copied to K-major.
+        for operation in dict.fromkeys((given, replace(given, a_major="k"))):
+            layer = Layer(problem.n, problem.k, operation)
+            table = self._source.table(layer, device.gpu, self._may_compile)
+            if table is None:
+                self.is_final = False
+                return _NoKernel(_FIRST_SEEN_IN_CAPTURE)
+            if span := table.span_at(problem.m):
+                is_one = span.last == span.first
+                within = "this M" if is_one else f"M from {span.first} to {span.last}"
+                if span.config_id is None:
+                    return _NoKernel(f"cuBLAS is the faster at {within}", is_cublas_faster=True)
+                kernel = table.kernels[span.config_id]
+                if kernel.can_hang:
+                    warnings.warn(_CAN_HANG, stacklevel=1)
+                    return _NoKernel(_CAN_HANG)
+                chosen, function = problem.doing(operation), device.function(kernel)
+                reason = f"it is the fastest at {within}"
+                plan = KernelPlan(self._arrays, device, views, chosen, function)
+                return Decision(Choice(str(chosen), "tiletune", span.config_id, reason), plan)
+        return _NoKernel(f"nothing that was measured on {device.gpu.name} covers this size")

@@ -37,7 +37,7 @@ class EmptyPlan:
     """M, N or K is 0."""
 
     def __init__(self, arrays: Arrays, views: Views, problem: Problem) -> None:
-        self._arrays, self._shape = arrays, views.out_shape
+        self._arrays, self._shape = arrays, views.out_shape(problem)
         self._dtype = arrays.dtype(as_dense(problem.operation).out_dtype)
 
     def run(self, x: Array, w: Array, bias: Array, _: Array, __: Array, out: Array) -> Array:
@@ -57,7 +57,7 @@ class DevicePlan(ABC):
         workspace_bytes: int,
     ) -> None:
         self._arrays, self._device, self._problem = arrays, device, problem
-        self._shape = views.out_shape
+        self._shape = views.out_shape(problem)
         self._dtype = arrays.dtype(as_dense(problem.operation).out_dtype)
         self._stages = stages_for(arrays, views, problem, scale_shapes)
         self._is_staged = any(self._stages)

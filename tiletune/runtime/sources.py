@@ -19,6 +19,9 @@ class Source(Protocol):
     def table(self, layer: Layer, gpu: Gpu, may_compile: bool) -> Table | None:
         """Returns None if a kernel would have to be compiled and `may_compile` is false."""
 
+    def gate_cubin(self, gpu: Gpu, may_compile: bool) -> bytes | None:
+        """The binary of the unfused gate, or None if it cannot be had."""
+
 
 class BundleSource:
     def __init__(self, path: Path) -> None:
@@ -37,6 +40,9 @@ class BundleSource:
     def table(self, layer: Layer, gpu: Gpu, may_compile: bool) -> Table:
         return self._bundle.tables.get(layer, _NOTHING) if gpu.model == self._model else _NOTHING
 
+    def gate_cubin(self, gpu: Gpu, may_compile: bool) -> bytes | None:
+        return self._bundle.gate_cubin if gpu.model == self._model else None
+
 
 class DatabaseSource:
     def __init__(self, db: Path | None) -> None:
@@ -46,6 +52,7 @@ class DatabaseSource:
             require_database(db)
         self._db = db
         self._tables: dict[tuple[Layer, GpuModel], Table] = {}
+        self._gate_cubins: dict[str, bytes] = {}
         self._has_warned = False
 
     def table(self, layer: Layer, gpu: Gpu, may_compile: bool) -> Table | None:
@@ -58,6 +65,13 @@ class DatabaseSource:
                 self._has_warned = True
                 warnings.warn(f"tiletune: {warning}", stacklevel=1)
         return self._tables.get((layer, gpu.model))
+
+    def gate_cubin(self, gpu: Gpu, may_compile: bool) -> bytes | None:
+        if may_compile and gpu.arch not in self._gate_cubins:
+            from tiletune.runtime.stored_tables import compile_gate
+
+            self._gate_cubins[gpu.arch] = compile_gate(gpu.arch)
+        return self._gate_cubins.get(gpu.arch)
 
 
 def open_source(bundle: Path | None, db: Path | None) -> Source:

@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
+from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.gate import gate_source
 from tiletune.db.engine.database import Location
 from tiletune.db.engine.location import SHIPPED, locate
 from tiletune.db.queries.outcomes import reading_outcomes
+from tiletune.evaluator.compiler import compile_source
 from tiletune.kernels import FAMILIES
 from tiletune.model.config import Config
 from tiletune.model.errors import InputError
@@ -58,6 +61,10 @@ def table_of(dispatch: DispatchTable) -> Table:
             return table_of(dispatch)
         kernels[config_id] = kernel
     return Table(spans, kernels)
+
+
+def compile_gate(arch: str) -> bytes:
+    return compile_source(gate_source(), arch, BinaryCache.from_environment())[0]
 
 
 def _build(config: Config, dispatch: DispatchTable) -> BuiltKernel | None:

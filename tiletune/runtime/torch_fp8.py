@@ -50,7 +50,8 @@ class TorchFp8Plan:
         if self._tries_scaled_mm:
             try:
                 scales = a_scale, b_scale.view(1, -1)
-                return torch._scaled_mm(a.contiguous(), b.T, *scales, bias, None, torch.bfloat16)
+                options = bias, None, torch.bfloat16, self._problem.operation.has("fast_accum")
+                return torch._scaled_mm(a.contiguous(), b.T, *scales, *options)
             except torch.OutOfMemoryError:
                 raise
             except (RuntimeError, ValueError):

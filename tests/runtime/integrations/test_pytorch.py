@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 
 import tiletune
+from tests.support.gates import ACTIVATIONS, gated
 
 torch = pytest.importorskip("torch")
 forward_ad = torch.autograd.forward_ad
@@ -31,6 +32,34 @@ def test_gradients_are_right(dtype):
     given = [each.requires_grad_() for each in operands(dtype=dtype)]
     assert torch.autograd.gradcheck(tiletune.linear, given)
     assert torch.autograd.gradcheck(tiletune.matmul, given[:2])
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_gate_and_its_gradients_are_right(activation):
+    x, w, bias = operands(dtype=torch.float64)
+    given, layer = (x, w[:2], bias[:2]), partial(tiletune.linear, activation=activation)
+    right = gated(torch.nn.functional.linear(*given), activation)
+    torch.testing.assert_close(layer(*given), right)
+    torch.testing.assert_close(torch.vmap(layer, (0, None, None))(*given), right)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert layer(*(each.float() for each in given)).dtype == torch.bfloat16
+    assert torch.autograd.gradcheck(layer, [each.requires_grad_() for each in given])
+
+
+def test_the_fused_op_is_for_inference():
+    x, w, _ = operands()
+    op = torch.ops.tiletune.linear.default
+    report = torch.library.opcheck(op, (x, w[:2], None, None, None, "swiglu"))
+    assert set(report.values()) == {"SUCCESS"}
+    with pytest.raises(tiletune.InputError, match="fused for inference"):
+        op(x.requires_grad_(), w[:2], activation="swiglu").sum().backward()
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(0, 4, 8), (3, 0, 8), (3, 4, 0)])
+def test_a_gate_of_an_empty_product(m, n, k):
+    x, w, bias = torch.ones(m, k), torch.ones(n, k), torch.arange(n).float()
+    right = gated(torch.nn.functional.linear(x, w, bias), "swiglu")
+    torch.testing.assert_close(tiletune.matmul(x, w, bias, activation="swiglu"), right)
 
 
 def test_forward_gradients_and_transforms_are_right():

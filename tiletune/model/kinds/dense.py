@@ -36,7 +36,7 @@ _QUANTISATIONS = {
 }
 
 
-def _parse_epilogue(given: str | Iterable[str]) -> str:
+def parse_epilogue(given: str | Iterable[str]) -> str:
     is_list = isinstance(given, Iterable) and not isinstance(given, str)
     names = given if is_list else re.split(r"[+,]", str(given))
     terms = {one_of("epilogue term", name, (*EPILOGUE_TERMS, "none")) for name in names}
@@ -77,7 +77,7 @@ class Dense(Operation):
         "The terms of D = alpha AB + beta C + bias to use, as in alpha,bias. "
         "For e4m3, also row_scales (per-token and per-channel) or block_scales, and fast_accum "
         "(no promotion to fp32). For a gate-up projection, swiglu, geglu or geglu_tanh.",
-        parse=_parse_epilogue,
+        parse=parse_epilogue,
     )
 
     @classmethod

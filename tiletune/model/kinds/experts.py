@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.dense import Dense
+from tiletune.model.kinds.dense import Dense, parse_epilogue
 from tiletune.model.kinds.quantized_weights import QuantizedWeights
 from tiletune.model.operand import Operand
 from tiletune.model.operation import OUTPUT_DTYPES, option, parse_dtype
@@ -33,7 +33,7 @@ class Experts(QuantizedWeights):
     epilogue: str = option(
         "none",
         "The terms of both GEMMs: bias, and for e4m3 row_scales or block_scales.",
-        parse=Dense.options()["epilogue"].parse,
+        parse=parse_epilogue,
     )
 
     @classmethod

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Any
 
 import cupy
@@ -12,6 +13,12 @@ from tiletune.runtime.arrays.interface import DTYPE_NAMES, DTYPES, Array, View
 
 KNOWS_GRAPHS = False
 TYPE: type = cupy.ndarray
+
+_ACTIVATIONS = {
+    "swiglu": "x / (1 + exp(-x))",
+    "geglu": "x / 2 * erfc(x * Real(-0.7071067811865476))",
+    "geglu_tanh": "x / (1 + exp(Real(-1.5957691216057308) * x * (1 + Real(0.044715) * x * x)))",
+}
 
 # CuPy's memory pool does not know about CUDA graphs, and would reuse memory that a graph holds.
 _used_by_graphs: list[Array] = []
@@ -56,6 +63,19 @@ def multiply(x: Array, w: Array, bias: Array, out: Array) -> Array:
     return product if bias is None else cupy.add(product, bias, out=product)
 
 
+def apply_gate(product: Array, gate: str, out: Array) -> None:
+    width, real = out.shape[-1], "double" if out.dtype == np.float64 else "float"
+    with out.device:
+        _gate_kernel(gate, real)(product[..., :width], product[..., width:], out)
+
+
+@cache
+def _gate_kernel(gate: str, real: str) -> Any:
+    """One kernel, since the temporaries of several would not be safe in a graph."""
+    code = f"using Real = {real}; const Real x = Real(gate); d = T({_ACTIVATIONS[gate]} * Real(up))"
+    return cupy.ElementwiseKernel("T gate, T up", "T d", code, f"tiletune_{gate}")
+
+
 def allows_tf32() -> bool:
     return os.environ.get("CUPY_TF32", "0") not in ("", "0")
 
@@ -66,6 +86,10 @@ def note_change(out: Array) -> None:
 
 def reserved_bytes(like: Array) -> int:
     return int(cupy.get_default_memory_pool().total_bytes())
+
+
+def wants_gradient(*given: Array) -> bool:
+    return False
 
 
 def is_traced(x: Array, w: Array, out: Array, *others: Array) -> bool:

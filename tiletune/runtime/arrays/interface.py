@@ -61,6 +61,9 @@ class Arrays(Protocol):
 
     def multiply(self, x: Array, w: Array, bias: Array, out: Array) -> Array: ...
 
+    def apply_gate(self, product: Array, gate: str, out: Array) -> None:
+        """Writes act(gate) * up, from the two halves of the product's last axis."""
+
     def allows_tf32(self) -> bool: ...
 
     def note_change(self, out: Array) -> None:
@@ -68,6 +71,8 @@ class Arrays(Protocol):
 
     def reserved_bytes(self, like: Array) -> int:
         """The bytes that the library's allocator holds, in use or not."""
+
+    def wants_gradient(self, *given: Array) -> bool: ...
 
     def is_traced(self, x: Array, w: Array, out: Array, *others: Array) -> bool:
         """Whether a compiler, autograd, autocast or a tensor subclass must see the call."""

@@ -56,10 +56,27 @@ scratch = empty
 def multiply(x: Array, w: Array, bias: Array, out: Array) -> Array:
     if out is None:
         return torch.nn.functional.linear(x, w, bias)
+    # Autocast leaves a call with `out` alone.
+    rows, into = x.reshape(-1, w.shape[1]), out.view(-1, w.shape[0])
     if bias is None:
-        return torch.matmul(x, w.T, out=out)
-    with torch.autocast(x.device.type, enabled=False):
-        return out.copy_(torch.nn.functional.linear(x, w, bias))
+        torch.mm(rows, w.T, out=into)
+    else:
+        torch.addmm(bias, rows, w.T, out=into)
+    return out
+
+
+def gated(product: Array, gate: str, out: Array = None) -> Array:
+    gates, ups = product.chunk(2, -1)
+    if gate == "swiglu":
+        activated = torch.nn.functional.silu(gates)
+    else:
+        form = "tanh" if gate == "geglu_tanh" else "none"
+        activated = torch.nn.functional.gelu(gates, approximate=form)
+    return activated * ups if out is None else torch.mul(activated, ups, out=out)
+
+
+def apply_gate(product: Array, gate: str, out: Array) -> None:
+    gated(product, gate, out)
 
 
 def allows_tf32() -> bool:
@@ -81,6 +98,10 @@ def reserved_bytes(like: Array) -> int:
 def is_transformed() -> bool:
     """Whether forward-mode autograd or torch.func is active. The op has no rules for them."""
     return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
+
+
+def wants_gradient(*given: Array) -> bool:
+    return torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in given)
 
 
 def is_traced(x: Array, w: Array, out: Array, *others: Array) -> bool:
