@@ -79,7 +79,8 @@ def check(x: torch.Tensor, w: torch.Tensor, scales: Scales) -> dict[str, float]:
 def measure(gpu: Gpu, row: winners.Row) -> None:
     x, weights, scales = operands(winners.problem_of(row), "cuda")
     choice = tiletune.which_kernel(x, weights[0], activation="swiglu", **scales)
-    if choice.runs != "tiletune":
+    # A plain kernel of ours with the gate after it has another problem.
+    if (choice.runs, choice.problem) != ("tiletune", row["problem"]):
         raise RuntimeError(f"matmul would not run a fused kernel: {choice.reason}")
     row |= winners.dispatched(row, choice.config_id, gpu)
     row["errors"] = check(x, weights[0], scales)
