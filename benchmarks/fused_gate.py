@@ -23,7 +23,7 @@ from tiletune.model.problem import Problem
 ROUNDS = 61
 # Gate and up are about normal, and the unfused side rounds both to 16 bits.
 TOLERANCE = {"rtol": 2**-5, "atol": 2**-5}
-PEER = "cuBLAS, then SwiGLU"
+PEER = "unfused"
 
 # Starting a pool of compilers takes longer than these few kernels do.
 config.compile_threads = 1
