@@ -7,6 +7,13 @@ from tiletune.model.kinds.mixed_input import MixedInput
 from tiletune.model.problem import Problem
 
 
+def test_an_expert_layer_refuses_the_terms_that_only_a_dense_gemm_has():
+    with pytest.raises(InputError, match="as its activation"):
+        Experts.parse(epilogue="swiglu")
+    with pytest.raises(InputError, match="no fast_accum"):
+        Experts.parse(dtype="e4m3", epilogue="fast_accum")
+
+
 def test_an_expert_layers_operands_and_flops():
     operation = Experts.parse(dtype="fp8", experts=32, top_k=8, epilogue="block_scales")
     problem = Problem(16, 768, 2048, operation=operation)

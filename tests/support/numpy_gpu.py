@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import cupy
 import numpy as np
 from cuda.bindings import driver
+from scipy.special import ndtr
 
 from tiletune.evaluator.bench.inputs.harness import Harness
 from tiletune.evaluator.bench.inputs.matrix import numpy_type
@@ -50,7 +51,18 @@ def _wrong(d, reference, relative, absolute, slack):
     return ~(close | (got == expected.astype(got.dtype)))
 
 
+def _scales(scales, rows, k):
+    address, shared_by, _, row_stride, k_stride = scales[0].tolist()
+    if not address:
+        return 1
+    places = np.arange(rows)[:, None] // shared_by * row_stride + np.arange(k) // 128 * k_stride
+    return array_at(address, places.max() + 1)[places]
+
+
 class HarnessKernels:
+    def fill_constant(elements, value):
+        _values(elements)[:] = value
+
     def fill_integers(elements, seed, limit, density):
         random, values = np.random.default_rng(seed), _values(elements)
         signed = random.integers(1, limit + 1, len(values)) * random.choice([-1, 1], len(values))
@@ -62,12 +74,22 @@ class HarnessKernels:
     def multiply_f64(a, b, d, m, n, k, a_is_k_major, b_is_k_major, a_scales, b_scales):
         a = _values(a).reshape((m, k), order="C" if a_is_k_major else "F").astype(float)
         b = _values(b).reshape((n, k), order="C" if b_is_k_major else "F").astype(float)
-        array_at(d, (m, n))[:] = a @ b.T
+        array_at(d, (m, n))[:] = (a * _scales(a_scales, m, k)) @ (b * _scales(b_scales, n, k)).T
 
     multiply_f32 = multiply_f64
 
     def apply_epilogue(d, scale, beta, c, bias):
-        _values(d)[:] = _values(d).astype(float) * scale
+        added = np.resize(_values(bias).astype(float), d["count"]) if bias["count"] else 0
+        _values(d)[:] = _values(d).astype(float) * scale + added
+
+    def apply_gate(product, d, slack, width, kind, sum_error):
+        count = len(_values(d))
+        x, up = np.hsplit(array_at(product, (count // width, 2 * width)).astype(float), 2)
+        tanh = np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))
+        activated = x * (1 / (1 + np.exp(-x)), ndtr(x), (1 + tanh) / 2)[kind]
+        _values(d)[:] = (activated * up).ravel()
+        error = 1.2 * sum_error + 2.0**-18 * abs(x)
+        array_at(slack, x.shape)[:] = (abs(up) + sum_error) * error + abs(activated) * sum_error
 
     def compare(d, reference, relative, absolute, slack, tallies):
         wrong = _wrong(d, reference, relative, absolute, slack)

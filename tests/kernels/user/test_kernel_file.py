@@ -28,6 +28,7 @@ GEMM = 'tiletune.Gemm("f16", {})'.format
         ({"block": None}, 2, "both grid and block"),
         ({"computes": '"gemm"'}, 5, "tiletune.Gemm"),
         ({"computes": GEMM('d_major="k"')}, 5, "unknown D major"),
+        ({"computes": GEMM('epilogue="swiglu"')}, 5, "has no swiglu"),
         ({"computes": GEMM("tolerance=-1")}, 5, "tolerance"),
         ({"arguments": '["x", "output"]'}, 6, "unknown argument 'output'"),
         ({"arguments": '["x", [1]]'}, 6, "a name or a number"),

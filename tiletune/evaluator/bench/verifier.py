@@ -29,7 +29,7 @@ def check_output(harness: Harness, case: Case, tile: tuple[int, int]) -> Failure
     for name, matrix in outputs.items():
         wrong, unwritten = harness.compare(matrix, case.expected[name])
         if wrong.found:
-            return _wrong_elements(case, name, tile, wrong, unwritten.found)
+            return _wrong_elements(case, name, case.output_tile(tile), wrong, unwritten.found)
     return None
 
 
@@ -45,7 +45,7 @@ def locate(
         return failure
     name = str(failure.evidence["output"])
     d = case.operands.outputs()[name]
-    tile = (tile[1], tile[0]) if case.column_major else tile
+    tile = (tile[1], tile[0]) if case.column_major else case.output_tile(tile)
     counts, nans = harness.count_by_tile(d, case.expected[name], tile)
     ragged = d.rows % tile[0] > 0, d.columns % tile[1] > 0
     if case.column_major:

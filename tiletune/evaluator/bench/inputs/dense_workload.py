@@ -179,7 +179,8 @@ class DenseWorkload(BenchWorkload):
             expected = harness.apply_gate(reference, gate, sum_error=tolerance[1])
         else:
             expected = Expected(reference, *tolerance)
-        return Case(name, operands, {"D": expected}, checksums, self._contract.d_major == "m")
+        column_major = self._contract.d_major == "m"
+        return Case(name, operands, {"D": expected}, checksums, column_major, bool(gate))
 
     def _sum_error(self) -> float:
         k = self.problem.k

@@ -30,6 +30,11 @@ class Case:
     input_checksums: dict[str, int]
     # The output and the reference are stored transposed.
     column_major: bool = False
+    is_gated: bool = False
+
+    def output_tile(self, tile: tuple[int, int]) -> tuple[int, int]:
+        """With a gate, two of a tile's columns give one of the output."""
+        return (tile[0], max(1, tile[1] // 2)) if self.is_gated else tile
 
 
 class BenchWorkload:
