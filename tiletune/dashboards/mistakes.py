@@ -17,6 +17,7 @@ _FIELDS = {
     "tensor_parallel",
     "expert_parallel",
     "unfused",
+    "fuse_gate",
     *all_options(),
 }
 

@@ -51,6 +51,7 @@ def shapes(
     tensor_parallel: int | None = None,
     expert_parallel: int | None = None,
     unfused: bool = False,
+    fuse_gate: bool = False,
     **variant: Any,
 ) -> Workload:
     """Reads the GEMMs of a workload, to inspect them or to pass to `tune`.
@@ -64,6 +65,8 @@ def shapes(
         expert_parallel: For a config.json, the number of GPUs that a layer's experts are dealt to.
         unfused: For a config.json, list the layers as Transformers has them. By default q, k and v,
             gate and up, and the like are fused, as in vLLM and SGLang.
+        fuse_gate: For a config.json, list each gate-up projection with the model's activation as
+            its epilogue, as `matmul` runs it with `activation`.
         **variant: The rest of the problem, such as `dtype`, as for `tune`. They fill
             in what the file leaves out, and `dtype` also overrides a model's type.
 
@@ -76,7 +79,9 @@ def shapes(
     for keyword, gpus in ("tensor_parallel", tensor_parallel), ("expert_parallel", expert_parallel):
         if gpus is not None:
             at_least_one(keyword, gpus)
-    options = ModelOptions(counts, bool(token_range), tensor_parallel, expert_parallel, unfused)
+    options = ModelOptions(
+        counts, bool(token_range), tensor_parallel, expert_parallel, unfused, fuse_gate
+    )
     is_file = isinstance(source, str | os.PathLike)
     name = source if is_file else type(source).__name__
     coverage = None
@@ -121,6 +126,7 @@ def _read_module(model: object, options: ModelOptions, tally: Tally) -> None:
         "tensor_parallel": (options.tensor_parallel or 1) > 1,
         "expert_parallel": (options.expert_parallel or 1) > 1,
         "unfused": options.unfused,
+        "fuse_gate": options.fuse_gate,
     }
     given = [*(name for name in flags if flags[name]), *tally.given]
     if option := next((name for name in given if name != "dtype"), None):
@@ -160,6 +166,11 @@ def _read(file: TextIO, path: Path, options: ModelOptions, tally: Tally) -> Cove
     if option := next((name for name, value in options._asdict().items() if value), None):
         flag = f"--{option.replace('_', '-')}"
         raise InputError(f"{flag} is for a model's config.json, and this file is none")
+    if tally.gate and (is_trace or read_log):
+        raise InputError(
+            f"a log does not say which GEMMs are gate-up projections: list it with --json, and "
+            f"give those the epilogue {tally.gate}"
+        )
     if is_trace:
         profiler_trace.read_trace(head, file, tally)
     elif read_log:

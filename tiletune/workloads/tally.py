@@ -1,12 +1,13 @@
 """Merges equal calls of a file, and records every line that was left out."""
 
+import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tiletune.model.errors import InputError
 from tiletune.model.kinds import LISTED_KINDS
-from tiletune.model.kinds.dense import SCALE_TERMS
+from tiletune.model.kinds.dense import GATE_TERMS, SCALE_TERMS, as_dense, parse_epilogue
 from tiletune.model.operation import OUTPUT_DTYPES
 from tiletune.model.problem import Problem, Variant
 from tiletune.workloads.call import Call, LeftOutError
@@ -17,6 +18,10 @@ _MAX_REASONS = 30
 _LISTED_LINES = 10
 _LISTED_NAMES = 20
 _LAYERS_OF_KIND = {"experts": "expert layers", "mixed_input": "4-bit weights"}
+# Words in the name of a layer that is no gate-up projection.
+_OTHER_LAYER = re.compile(
+    r"(?i)(?<![a-z])(w?qkv|w?[qkvo]|w2|attn|attention|out|down|head|logits|router)(?![a-z])"
+)
 
 
 @dataclass
@@ -39,10 +44,13 @@ class Tally:
     def __init__(self, variant: Variant) -> None:
         # The word for a position in the notes: "line", or "item" in a JSON array.
         self.unit = "line"
-        self.defaults: dict[str, Any] = Problem.parse(None, **variant).variant
+        asked = Problem.parse(None, **variant)
+        self.defaults: dict[str, Any] = asked.variant
         if kind := self.defaults.get("kind"):
             raise InputError(f"a workload lists dense GEMMs: give the {kind} kind a --shape")
         self.given = [name for name in self.defaults if variant.get(name) is not None]
+        # The gate that --epilogue names. It applies only to gate-up projections.
+        self.gate = as_dense(asked.operation).gate
         self.first_untunable: Call | None = None
         self._problems: dict[Call, Problem] = {}
         self._counts: Counter[Problem] = Counter()
@@ -59,6 +67,8 @@ class Tally:
             self.leave_out(line, str(reason))
             self.first_untunable = self.first_untunable or call
             return
+        if self.gate and call.epilogue is None:
+            problem = self._gated(line, problem, names)
         self.add_problem(problem, count, names)
         for caveat in call.caveats:
             self.remark(line, caveat)
@@ -76,6 +86,15 @@ class Tally:
         except InputError:
             self.leave_out(line, "a size is zero or too large")
         self.check_size()
+
+    def terms_for(self, dtype: str, scales: str | None) -> list[str]:
+        """The terms of --epilogue that a GEMM takes, apart from its scales and a gate."""
+        left_out = {*SCALE_TERMS, *GATE_TERMS}
+        terms = self.defaults["epilogue"].split("+")
+        if "fast_accum" in terms and (dtype != "e4m3" or scales == "block_scales"):
+            self.note("--epilogue fast_accum applies only to e4m3 without block scales.")
+            left_out.add("fast_accum")
+        return [term for term in terms if term not in left_out]
 
     def check_size(self) -> None:
         if len(self._counts) > MAX_ENTRIES:
@@ -129,8 +148,8 @@ class Tally:
         variant: dict[str, Any] = self.defaults | {
             name: value for name, value in stated.items() if value is not None
         }
-        if call.epilogue is None and variant["dtype"] != "e4m3":
-            variant["epilogue"] = self._with_scales(variant["epilogue"], None)
+        if call.epilogue is None:
+            variant["epilogue"] = self._default_terms(variant["dtype"], call.scales)
         elif call.scales:
             variant["epilogue"] = self._with_scales(variant["epilogue"], call.scales)
         problem = self._problems[call] = Problem.parse(call[:3], **variant)
@@ -138,6 +157,26 @@ class Tally:
             if stated[name] is not None and problem.variant.get(name) != self.defaults[name]:
                 option = f"--{name.replace('_', '-')} {self.defaults[name]}"
                 self.note(f"{option} does not apply where the file gives its own {name}.")
+        return problem
+
+    def _default_terms(self, dtype: str, scales: str | None) -> list[str]:
+        terms = self.defaults["epilogue"].split("+")
+        if dtype != "e4m3" or scales:
+            terms = self._with_scales(
+                self.defaults["epilogue"], scales if dtype == "e4m3" else None
+            )
+        scales = next((term for term in terms if term in SCALE_TERMS), None)
+        return [*self.terms_for(dtype, scales), scales or "none"]
+
+    def _gated(self, line: int, problem: Problem, names: tuple[str, ...]) -> Problem:
+        if any(map(_OTHER_LAYER.search, names)):
+            why = "the name is that of another layer than a gate-up projection"
+        elif problem.n % 2 or problem.dtype == "tf32":
+            why = "it needs an even N, and a type other than tf32"
+        else:
+            epilogue = parse_epilogue(f"{problem.operation.epilogue}+{self.gate}")
+            return problem.doing(replace(problem.operation, epilogue=epilogue))
+        self.remark(line, f"{self.gate} does not apply: {why}")
         return problem
 
     def _with_scales(self, epilogue: str, scales: str | None) -> list[str]:

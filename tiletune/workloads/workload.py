@@ -17,7 +17,7 @@ class Entry:
 
     Attributes:
         m: The rows of A and D, or an expert layer's tokens.
-        n: The columns of D, or one expert's width on this GPU.
+        n: The rows of B, or one expert's width on this GPU.
         k: The length of the reduction, or an expert layer's hidden size.
         batch: The GEMMs in one call.
         dtype: The type of A, and of B unless `weights` gives another.

@@ -167,6 +167,7 @@ def test_a_size_that_tma_cannot_load_goes_to_the_sm80_family(scripted, db):
         ({"dtype": "e4m3", "a_major": "m"}, "wgmma-needs-k-major"),
         ({"dtype": "tf32", "arch": "sm86"}, "family-cannot"),
         ({"b_major": "n", "family": "sm80"}, "family-cannot"),
+        ({"epilogue": "swiglu", "family": "sm80"}, "family-cannot"),
     ],
 )
 def test_what_no_family_can_do_is_a_recorded_rejection(shared_ray, no_gpu, db, options, cause):

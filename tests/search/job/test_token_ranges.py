@@ -21,6 +21,12 @@ def test_a_range_is_searched_at_a_few_sizes_and_checked_between_them(scripted, t
     assert fractions == sorted(fractions) and 0.4 < fractions[0] < fractions[-1] < 1
 
 
+def test_a_gated_layer_has_a_range_too(scripted):
+    (layer,) = scripted("1..32x64x64", epilogue="swiglu").ranges
+    assert layer.layer == "Mx64x64 bf16, swiglu"
+    assert [(span.first, span.last) for span in layer.spans] == [(1, 32)]
+
+
 def test_cublas_keeps_a_range_that_it_wins(scripted):
     (layer,) = scripted("20..40x64x64", time=14).ranges
     assert [(span.first, span.last, span.config_id) for span in layer.spans] == [(20, 40, None)]

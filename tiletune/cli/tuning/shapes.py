@@ -49,6 +49,7 @@ MODEL = [
     option(
         "unfused", bool, "List a model's own layers, without fusing q, k, v, gate and up.", False
     ),
+    option("fuse_gate", bool, "Fuse a model's activation into its gate-up projections.", False),
 ]
 
 

@@ -79,7 +79,7 @@ def tune(
         raise InputError("give a size with --shape MxNxK, or a workload with --shapes FILE")
     if not shapes and any(model[each.name] is not each.default for each in MODEL):
         raise InputError(
-            "--tokens, --tensor-parallel, --expert-parallel and --unfused are for "
+            "--tokens, --tensor-parallel, --expert-parallel, --unfused and --fuse-gate are for "
             "a model's --shapes config.json"
         )
     sizes = [*(shape or ()), *(tiletune.shapes(file, **model, **variant) for file in shapes or ())]

@@ -47,6 +47,7 @@ class JobRequest(OfKind):
     tensor_parallel: Count | None = Field(None, description="GPUs that a model is split over.")
     expert_parallel: Count | None = Field(None, description="GPUs that its experts are dealt to.")
     unfused: bool = Field(False, description="List a model's own layers, without fusing any.")
+    fuse_gate: bool = Field(False, description="Fuse a model's activation into gate and up.")
     arch: Text | None = Field(None, description="The GPU's, if it is left out.")
     family: Text | None = Field(None, description=f"{' or '.join(FAMILIES)}.")
     strategy: Text = Field(STRATEGIES[0], description=f"One of {', '.join(STRATEGIES)}.")
@@ -116,7 +117,9 @@ def _check_options(asked: JobRequest) -> None:
 
 
 def _read_workload(asked: JobRequest) -> tuple[list[Size], list[str]]:
-    model = asked.model_dump(include={"tokens", "tensor_parallel", "expert_parallel", "unfused"})
+    model = asked.model_dump(
+        include={"tokens", "tensor_parallel", "expert_parallel", "unfused", "fuse_gate"}
+    )
     if asked.workload is None:
         if name := next((name for name, value in model.items() if value), None):
             raise FieldError(name, f"{name} is for a workload that is a model's config.json")

@@ -1,4 +1,4 @@
-"""The activation of an expert layer, from its name in a config or its class in Transformers."""
+"""The activation of an MLP or of experts, from its name in a config or in Transformers."""
 
 import re
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.dense import SCALE_TERMS, Dense
+from tiletune.model.kinds.dense import Dense
 from tiletune.model.kinds.experts import Experts
 from tiletune.model.kinds.mixed_input import MixedInput
 from tiletune.model.problem import Problem, parse_shape
+from tiletune.workloads.models.gating import with_gates
 from tiletune.workloads.models.projection import Projection, by_block, fused
 from tiletune.workloads.models.settings import Settings
 from tiletune.workloads.models.sharding import Sharding
@@ -24,11 +25,15 @@ class ModelOptions(NamedTuple):
     tensor_parallel: int | None
     expert_parallel: int | None
     unfused: bool
+    fuse_gate: bool
 
 
 def read_model(config: dict[str, Any], options: ModelOptions, tally: Tally) -> Coverage | None:
     if not options.tokens:
         raise InputError("a model's sizes depend on the tokens: add --tokens, as in 1,16,4096")
+    is_gated = options.fuse_gate or tally.gate
+    if is_gated and options.unfused:
+        raise InputError("a fused gate needs gate and up in one GEMM: leave out --unfused")
     sharding = Sharding(options.tensor_parallel or 1, options.expert_parallel or 1, tally.note)
     settings = Settings(config)
     model = read_weights(config, settings)
@@ -44,6 +49,8 @@ def read_model(config: dict[str, Any], options: ModelOptions, tally: Tally) -> C
     if sharding.unknown:
         whole_roles = ", ".join(sharding.unknown)
         tally.note(f"{whole_roles}: listed whole, though an engine may split them over GPUs.")
+    if is_gated:
+        on_one_gpu = with_gates(on_one_gpu, settings, tally)
     _note_engines(on_one_gpu, tally)
     _add(on_one_gpu, options, tally)
     if not model.is_exact or not listed:
@@ -109,7 +116,7 @@ def _add(projections: list[Projection], options: ModelOptions, tally: Tally) -> 
 def _problem(projection: Projection, options: ModelOptions, tally: Tally) -> Problem:
     """The layer at one token."""
     weight, storage, asked = projection.weight, projection.storage, tally.defaults
-    terms = [term for term in asked["epilogue"].split("+") if term not in SCALE_TERMS]
+    terms = tally.terms_for(storage.dtype, storage.scales)
     is_bias_refused = "epilogue" in tally.given and asked["epilogue"] == "none"
     has_bias = "bias" in terms or (weight.has_bias and not is_bias_refused)
     own_terms = [storage.scales or "none", "bias" if has_bias else "none"]
@@ -126,8 +133,10 @@ def _problem(projection: Projection, options: ModelOptions, tally: Tally) -> Pro
     # Engines transpose such weights as they load them.
     is_n_major = weight.is_transposed and options.unfused and "b_major" not in tally.given
     given |= {"a_major": asked["a_major"], "b_major": "n" if is_n_major else asked["b_major"]}
-    operation = Dense.parse(**given, epilogue=[*terms, *own_terms])
-    return Problem(*sizes, weight.batch * asked["batch"], operation)
+    operation = Dense.parse(**given, epilogue=[*terms, *own_terms, projection.gate or "none"])
+    problem = Problem(*sizes, weight.batch * asked["batch"], operation)
+    operation.check_sizes(problem)
+    return problem
 
 
 def _coverage(whole: list[Projection], listed: list[Projection], unread: int) -> Coverage:

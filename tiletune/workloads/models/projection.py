@@ -13,6 +13,8 @@ class Projection(NamedTuple):
     role: str
     weight: Weight
     storage: Storage
+    # The gated activation that is fused into it.
+    gate: str | None = None
 
 
 def by_block(projections: Iterable[Projection]) -> list[list[Projection]]:
