@@ -23,6 +23,7 @@ from tiletune.db.queries.outcomes import reading_outcomes
 from tiletune.kernels import FAMILIES
 from tiletune.model.config import KnobValue
 from tiletune.model.errors import NotFoundError
+from tiletune.model.objective import check_objective
 from tiletune.results.best import best, leaderboard
 from tiletune.results.comparison import Comparison, compare
 from tiletune.results.failures.listing import FailedConfig
@@ -120,11 +121,13 @@ def best_configs(
     request: Request, service: Served, asked: Annotated[BestQuestion, Query()]
 ) -> Response:
     """With `shape` and no `top`, the best config. Else a list, of each size and GPU model."""
+    objective = check_objective(asked.objective)
+    question = {"objective": objective, "db": service.db, **asked.filters}
     if asked.shape and asked.top is None:
-        return JSONResponse(asdict(best(db=service.db, **asked.filters)))
+        return JSONResponse(asdict(best(**question)))
     top, end = asked.top or 1, asked.offset + asked.limit + 1
     if asked.shape:
-        results = leaderboard(top=top, db=service.db, **asked.filters)
+        results = leaderboard(top=top, **question)
         return _page(request, asked, results[asked.offset : end])
     with reading_outcomes(service.db) as outcomes:
         scopes = asked.selection.scopes(outcomes)
@@ -134,14 +137,14 @@ def best_configs(
         tops = (
             each
             for batch in batches
-            for each in top_results(outcomes, batch, top, service.db).values()
+            for each in top_results(outcomes, batch, top, service.db, objective=objective).values()
         )
         own = list(islice(chain.from_iterable(tops), end))
     results = list(own[asked.offset :])
     if not own:
         # As for the command, the shipped results may answer instead.
         with suppress(NotFoundError):
-            results = leaderboard(top=top, db=service.db, **asked.filters)[asked.offset : end]
+            results = leaderboard(top=top, **question)[asked.offset : end]
     return _page(request, asked, results)
 
 

@@ -9,6 +9,7 @@ from tiletune.dashboards.mistakes import blaming
 from tiletune.db.engine.database import Location
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.model.kinds import all_options
+from tiletune.model.objective import TIME
 from tiletune.model.operation import Option
 from tiletune.model.problem import Variant
 from tiletune.results.failures.causes import FailureSearch
@@ -100,7 +101,8 @@ class OnGpu(OfKind):
 
 
 class BestQuestion(Paged, OnGpu):
-    top: int | None = Field(None, ge=1, le=MAX_LIMIT, description="List the N fastest of a size.")
+    top: int | None = Field(None, ge=1, le=MAX_LIMIT, description="List the N best of a size.")
+    objective: Text = Field(TIME, description="What ranks the configs: time, or energy.")
 
 
 class FailureQuestion(Paged, OnGpu):

@@ -27,6 +27,7 @@ def assess(result: Result, family: Family, config: Config, scope: Scope) -> list
     """Spills and bank conflicts are not among them, as they are findings of the build."""
     return [
         *_against_baseline(result),
+        *extras_of(result),
         *_against_roofline(result, scope),
         *_waves(family, config, scope),
         *_small_tile(result, family, config, scope),
@@ -45,6 +46,19 @@ def _against_baseline(result: Result) -> Iterator[Remark]:
         yield Remark("baseline", f"{standing} {result.cublas_us:,.2f} µs in the same final.")
     elif result.timed_in == "search" and result.tflops:
         yield Remark("baseline", f"It was timed only in the search, and so not beside {name}.")
+
+
+def extras_of(result: Result) -> Iterator[Remark]:
+    """What the final measured beside the time in context."""
+    name = baseline_of([result.kind])
+    if ours := result.back_to_back_us:
+        theirs = result.cublas_back_to_back_us
+        beside = f", and {name} {theirs:,.2f} µs: {theirs / ours:.3f}x" if theirs else ""
+        yield Remark("back to back", f"Back to back it took {ours:,.2f} µs{beside}.")
+    if ours := result.energy_j:
+        theirs = result.cublas_energy_j
+        beside = f", and {name}'s {1000 * theirs:,.3f} mJ: {theirs / ours:.3f}x" if theirs else ""
+        yield Remark("energy", f"A call used {1000 * ours:,.3f} mJ{beside}.")
 
 
 def _against_roofline(result: Result, scope: Scope) -> Iterator[Remark]:

@@ -10,6 +10,7 @@ from tiletune.db.queries.outcomes import Outcomes, reading_outcomes
 from tiletune.db.queries.timed_scopes import timed_scopes
 from tiletune.db.records import Scope
 from tiletune.model.errors import InputError, NotFoundError, at_least_one
+from tiletune.model.objective import ENERGY, check_objective
 from tiletune.model.problem import Problem, Shape, Variant
 from tiletune.results.prediction.predicted import Prediction, predictions
 from tiletune.results.ranking import Result
@@ -21,6 +22,7 @@ from tiletune.results.wrong_results import has_failed
 def best(
     shape: Shape,
     *,
+    objective: str = "time",
     kernel: KernelName = None,
     gpu: str | None = None,
     db: Location = None,
@@ -34,6 +36,8 @@ def best(
 
     Args:
         shape: The size, as "MxNxK" or three integers.
+        objective: "time", or "energy" for the finalist with the fewest joules a call. That needs
+            a `tune` with the same objective, and is never predicted.
         kernel: Your kernel, as its file or a `Kernel`. The default is the built-in ones.
         gpu: Any part of the GPU model's name. It is needed if several models have results.
         db: A SQLite path or a PostgreSQL URL. The default is TILETUNE_DB, or else tiletune.db.
@@ -46,7 +50,7 @@ def best(
     Example:
         >>> tiletune.best("4096x4096x4096", gpu="H100").config
     """
-    found = _leaders(shape, variant, gpu, kernel, 1, db)
+    found = _leaders(shape, variant, gpu, kernel, 1, objective, db)
     if len(kinds := {str(scope.operation) for scope in found}) > 1:
         listed = "; ".join(sorted(kinds))
         raise InputError(f"several kernels have results, so name one with --kernel: {listed}")
@@ -60,6 +64,7 @@ def leaderboard(
     shape: Shape | None = None,
     *,
     top: int = 1,
+    objective: str = "time",
     kernel: KernelName = None,
     gpu: str | None = None,
     db: Location = None,
@@ -70,12 +75,13 @@ def leaderboard(
     Args:
         shape: The size, as "MxNxK" or three integers. The default is every tuned size.
         top: How many configs to list for each problem and GPU model.
+        objective: "time", or "energy" to list the finalists by their joules a call.
         kernel: Only this kernel of yours, as its file or a `Kernel`.
         gpu: Any part of the GPU model's name.
         db: A SQLite path or a PostgreSQL URL. The default is TILETUNE_DB, or else tiletune.db.
         **variant: `dtype`, `batch`, `a_major`, `b_major` and `epilogue`, as for `tune`.
     """
-    found = _leaders(shape, variant, gpu, kernel, at_least_one("top", top), db)
+    found = _leaders(shape, variant, gpu, kernel, at_least_one("top", top), objective, db)
     return [result for results in found.values() for result in results]
 
 
@@ -85,8 +91,10 @@ def _leaders(
     gpu: str | None,
     kernel: KernelName,
     top: int,
+    objective: str,
     db: Location,
 ) -> Mapping[Scope, Sequence[Result | Prediction]]:
+    objective = check_objective(objective)
     selection = Selection.parse(shape, variant, gpu, shape is not None, kernel)
     with reading_outcomes(db) as outcomes:
         scopes = selection.scopes(outcomes)
@@ -94,7 +102,7 @@ def _leaders(
             # No built-in kernel was tuned for it, so look among the users' kernels.
             loosely = Selection.parse(shape, variant, gpu, kernel=kernel).scopes(outcomes)
             scopes += [scope for scope in loosely if scope.operation.kernel]
-        if found := top_results(outcomes, scopes, top, db):
+        if found := top_results(outcomes, scopes, top, db, objective=objective):
             return found
         with reading_outcomes(SHIPPED) as shipped:
             models = selection.models(outcomes.scope_list.models)
@@ -102,8 +110,14 @@ def _leaders(
                 models = selection.models(shipped.scope_list.models)
             matching = [scope for scope in selection.scopes(shipped) if scope.gpu in models]
             # A shipped config may not win if it has failed on the user's own GPU.
-            if found := top_results(shipped, matching, top, SHIPPED, partial(has_failed, outcomes)):
+            is_barred = partial(has_failed, outcomes)
+            if found := top_results(shipped, matching, top, SHIPPED, is_barred, objective):
                 return found
+            if objective == ENERGY:
+                raise NotFoundError(
+                    f"{database_path(db)} has no energy for {selection.label}: "
+                    "run `tiletune tune --objective energy` first"
+                )
             # Only a user's kernel file knows its valid configs, and a query never runs it.
             gpus = [] if shape is None or kernel else sorted(models, key=str)
             if guess := predictions(outcomes, shipped, selection.problem, gpus, top, db):

@@ -25,7 +25,8 @@ class Comparison:
         first: What `why` says of the first config.
         second: The same of the second.
         differences: The two values of each knob that differs. One that a family lacks is None.
-        speedup: The second's time over the first's. None unless they are of one problem and GPU.
+        speedup: The second's time over the first's. None unless they are of one problem and GPU,
+            and both in context or both back to back.
         timed_in: Whether `speedup` is of the times in the "final" or in the "search".
         summary: How they compare, as a sentence.
     """
@@ -104,13 +105,14 @@ def side_by_side(first: Explanation, second: Explanation) -> Comparison:
     if untimed := [each for each in (first, second) if each.status != "ok"]:
         summary = f"Their times cannot be compared: {untimed[0].config_id} has the status "
         return Comparison(first, second, differences, None, None, f"{summary}{untimed[0].status}.")
+    if first.evidence["in_context"] != second.evidence["in_context"]:
+        summary = "Their times cannot be compared: one is in context, and the other back to back."
+        return Comparison(first, second, differences, None, None, summary)
     if (first.problem, first.gpu) != (second.problem, second.gpu):
         summary = "They were timed on different problems or GPUs, so only their rates compare."
         return Comparison(first, second, differences, None, None, summary)
-    # A card runs slower in a final than in a search, so the two kinds of time are never mixed.
-    in_final = first.evidence["timed_in"] == second.evidence["timed_in"] == "final"
-    timed_in: Literal["final", "search"] = "final" if in_final else "search"
-    figure = "time_us" if in_final else "search_us"
+    timed_in = _shared_stage(first, second)
+    figure = "time_us" if timed_in == "final" else "search_us"
     times_us = [cast(float, each.evidence[figure]) for each in (first, second)]
     speedup = times_us[1] / times_us[0]
     faster, slower = (first, second) if speedup >= 1 else (second, first)
@@ -122,31 +124,48 @@ def side_by_side(first: Explanation, second: Explanation) -> Comparison:
     return Comparison(first, second, differences, speedup, timed_in, summary)
 
 
+def _shared_stage(*sides: Explanation) -> Literal["final", "search"]:
+    """A card runs slower in a final than in a search, so the two kinds of time are never mixed."""
+    timed = (each for each in sides if each.status == "ok")
+    return "final" if all(each.evidence["timed_in"] == "final" for each in timed) else "search"
+
+
 def figures_of(comparison: Comparison) -> list[tuple[str, str, str]]:
     """A heading and the two sides' text, for each figure that either has."""
     sides = comparison.first, comparison.second
     baseline = baseline_of(each.kind for each in sides)
-    first, second = (_figures(each, baseline) for each in sides)
+    first, second = (_figures(each, baseline, _shared_stage(*sides)) for each in sides)
     return [(name, first[name], second[name]) for name in first if first[name] or second[name]]
 
 
-def _figures(answer: Explanation, baseline: str) -> dict[str, str]:
-    timing = answer.evidence if answer.status == "ok" else {}
+def _figures(answer: Explanation, baseline: str, stage: str) -> dict[str, str]:
+    """Rates are those of `stage`, which both sides have been through."""
+    timing: Mapping[str, Any] = answer.evidence if answer.status == "ok" else {}
     build = answer.build or {}
+    is_of_stage = timing.get("timed_in") == stage
+    to_stage = timing["time_us"] / timing["search_us"] if timing and not is_of_stage else 1
 
     def text(value: object, template: str) -> str:
         return "" if value is None else template.format(value)
 
+    def scaled(name: str, factor: float) -> float | None:
+        return factor * timing[name] if timing.get(name) else None
+
     return {
         "rank": text(timing.get("rank"), "{:,}"),
+        "timed": {True: "in context", False: "back to back", None: ""}[timing.get("in_context")],
         "µs in the final": text(
             timing["time_us"] if timing.get("timed_in") == "final" else None, "{:,.2f}"
         ),
-        "µs in the search": text(timing.get("search_us"), "{:,.2f}"),
-        "TFLOP/s": text(timing.get("tflops"), "{:,.1f}"),
+        "µs in the final, back to back": text(timing.get("back_to_back_us"), "{:,.2f}"),
+        "mJ a call": text(scaled("energy_j", 1000), "{:,.3f}"),
         f"vs {baseline}": text(timing.get("vs_cublas"), "{:.3f}x"),
-        "of roofline": text(timing.get("vs_roofline"), "{:.0%}"),
-        "SM clock": text(timing.get("clock_mhz"), "{:,.0f} MHz"),
+        "µs in the search": text(timing.get("search_us"), "{:,.2f}"),
+        f"TFLOP/s in the {stage}": text(scaled("tflops", to_stage), "{:,.1f}"),
+        f"of roofline in the {stage}": text(scaled("vs_roofline", to_stage), "{:.0%}"),
+        f"SM clock in the {stage}": text(
+            timing["clock_mhz"] if is_of_stage else None, "{:,.0f} MHz"
+        ),
         "registers": text(build.get("registers"), "{}"),
         "shared memory": text(build.get("shared_bytes"), "{:,} B"),
         "spilled": text(build.get("spill_bytes"), "{:,} B"),

@@ -9,6 +9,8 @@ from tiletune.db.engine.location import SHIPPED
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope
 from tiletune.model.config import Config
+from tiletune.model.objective import TIME
+from tiletune.results.energy import ranking_by_energy
 from tiletune.results.ranking import Result, ranking_of_any_age, ranking_with_stale
 from tiletune.results.reproduce import refresh_command
 from tiletune.results.versions import is_current
@@ -24,11 +26,12 @@ def top_results(
     top: int,
     db: Location,
     is_barred: Callable[[Config, Scope, str], bool] = lambda *_: False,
+    objective: str = TIME,
 ) -> dict[Scope, list[Result]]:
     """The `top` best of each scope that has a timing: the current ones, and then the stale."""
     found: dict[Scope, list[Result]] = {}
     is_many = len(scopes) > _FEW_SCOPES
-    outcomes.prefetch_finals(scopes, for_winners=is_many and top == 1)
+    outcomes.prefetch_finals(scopes, for_winners=is_many and top == 1 and objective == TIME)
     if is_many:
         outcomes.prefetch_wrong_results()
     is_shipped = database_path(db) == SHIPPED
@@ -37,7 +40,8 @@ def top_results(
         if last_winner is None:
             continue
         is_outdated = not is_current(outcomes, last_winner.measurement, confirm=True)
-        ranked = ranking_with_stale(outcomes, scope, confirm=True)
+        rank = ranking_with_stale if objective == TIME else ranking_by_energy
+        ranked = rank(outcomes, scope, confirm=True)
         allowed = (e for e in ranked if not is_barred(e.config, scope, e.measurement.version))
         for entry in islice(allowed, top):
             is_due = entry.is_stale or is_outdated

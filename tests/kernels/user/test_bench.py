@@ -119,6 +119,17 @@ def test_the_baseline_stays_in_the_final(bench_for, examples):
     assert list(bench.final(candidates).timings) == [*"01234567", "11"]
 
 
+def test_a_final_measures_only_the_extras_that_it_is_asked_for(bench_for, examples, monkeypatch):
+    for name in ("_SETTLE_S", "_LONG_SETTLE_S"):
+        monkeypatch.setattr(f"tiletune.evaluator.bench.energy.{name}", 0)
+    bench, runnable = bench_for(examples / "transpose.py", "8x8", lambda *_: None, TRANSPOSE)
+    bare = bench.final([runnable], back_to_back=False).timings["id"]
+    assert (bare.in_context, bare.back_to_back_us, bare.energy_j) == (True, None, None)
+    full = bench.final([runnable], read_watts=lambda: 300).timings["id"]
+    assert full.back_to_back_us > 0
+    assert full.energy_j == pytest.approx(300 * full.median_us / 1e6)
+
+
 def test_a_clear_loser_gets_a_short_replay(bench_for, examples, monkeypatch):
     launches = []
     bench, runnable = bench_for(examples / "transpose.py", "8x8", lambda *_: None, TRANSPOSE)

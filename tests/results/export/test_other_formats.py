@@ -58,6 +58,7 @@ def test_t4_holds_search_times_in_ms_and_replays(full, tmp_path):
     assert document["schema_version"] == "1.0.0"
     assert document["metadata"]["tiletune"] == {
         "stale": False,
+        "in_context": True,
         "family": "sm90",
         "shape": SHAPE,
         "arch": "sm90",

@@ -25,3 +25,15 @@ def test_winner_is_timed_beside_cublas(db):
     assert winner == report.results[0].best
     assert (winner.timed_in, winner.samples) == ("final", 21)
     assert winner.vs_cublas == pytest.approx(winner.cublas_us / winner.time_us)
+
+
+def test_a_job_ranks_its_finalists_by_energy(db):
+    knobs = {"tile_k": 64, "swizzle": 128}
+    report = tiletune.tune("2048x2048x2048", trials=4, knobs=knobs, objective="energy", db=db)
+    ranked = tiletune.leaderboard("2048x2048x2048", top=8, objective="energy", db=db)
+    assert ranked[0] == report.results[0].best
+    joules = [each.energy_j for each in ranked]
+    assert joules == sorted(joules)
+    # Tens of microseconds at hundreds of watts.
+    assert 1e-3 < joules[0] < 0.2 and 1e-3 < ranked[0].cublas_energy_j < 0.2
+    assert ranked[0].in_context and ranked[0].back_to_back_us > 0

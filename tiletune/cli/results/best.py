@@ -7,16 +7,16 @@ import typer
 
 import tiletune
 from tiletune.cli.formatting import print_predictions, print_results
-from tiletune.cli.options import DB, GPU, KERNEL, PROBLEM, with_options
+from tiletune.cli.options import DB, GPU, KERNEL, OBJECTIVE, PROBLEM, with_options
 from tiletune.cli.output import JsonFlag, print_json, stdout
 
 
-@with_options(KERNEL, *PROBLEM, GPU, DB)
+@with_options(OBJECTIVE, KERNEL, *PROBLEM, GPU, DB)
 def best(
     shape: Annotated[
         str | None, typer.Option(metavar="MxNxK", help="Leave it out for every tuned size.")
     ] = None,
-    top: Annotated[int | None, typer.Option(metavar="N", help="List the N fastest.")] = None,
+    top: Annotated[int | None, typer.Option(metavar="N", help="List the N best.")] = None,
     as_json: JsonFlag = False,
     **options: Any,
 ) -> None:

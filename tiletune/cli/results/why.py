@@ -120,7 +120,9 @@ def _print_evidence(evidence: Mapping[str, Any], with_log: bool) -> None:
 def _print_nearest(answer: "Explanation") -> None:
     if (nearest := answer.nearest) is None:
         return
-    timed = f", {nearest.time_us:,.2f} µs at {nearest.shape}" if nearest.time_us else ""
+    timed = (
+        f", {nearest.time_us:,.2f} µs in the search at {nearest.shape}" if nearest.time_us else ""
+    )
     role = f"nearest that {'worked' if timed else 'compiled'}"
     if answer.status == "ok":
         role, timed = "winner", ""

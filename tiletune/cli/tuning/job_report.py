@@ -5,15 +5,20 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from tiletune.cli.formatting import format_counts, print_results
+from tiletune.cli.formatting import format_counts, format_energy, print_results
 from tiletune.cli.output import new_table, print_json, stderr, stdout
 from tiletune.model.kinds import baseline_of
 
 if TYPE_CHECKING:
+    from tiletune.results.ranking import Result
     from tiletune.search.job.report import JobReport, ShapeReport, Total
 
 _STOPPED = 130
 _MOST_IN_FULL = 3
+_MARKS = {
+    "*": "Timed only in the search, in bursts, where clocks are higher than in a final.",
+    "†": "Timed back to back by an earlier tiletune, and not in context.",
+}
 
 
 def end_with(report: "JobReport", as_json: bool) -> None:
@@ -59,28 +64,37 @@ def _baseline(report: "JobReport") -> str:
 
 
 def _print_sizes(report: "JobReport") -> None:
+    winners = [result.best for result in report.results if result.best]
+    has_energy = any(best.energy_j for best in winners)
     for gpu, results in groupby(report.results, lambda result: result.gpu):
         headers = "size", "calls>", "winner", "µs>", "TFLOP/s>", f"{_baseline(report)}>", "tried>"
-        table = new_table(*headers, title=gpu)
+        table = new_table(*headers, *["mJ>"] if has_energy else (), title=gpu)
         for result in results:
             best = result.best
             table.add_row(
                 " ".join([result.problem, *result.names]),
                 f"{result.count:,}" if result.count else "",
                 best.config_id if best else "-",
-                f"{best.time_us:,.2f}" if best else "-",
+                f"{best.time_us:,.2f}{_mark(best)}" if best else "-",
                 f"{best.tflops:,.1f}" if best and best.tflops else "-",
                 f"{best.vs_cublas:.3f}x" if best and best.vs_cublas else "-",
                 f"{result.tried:,}",
+                *[format_energy(best.energy_j if best else None)] if has_energy else (),
                 style="yellow" if best and best.verdict == "slower" else "",
             )
         stdout.print(table)
+    for mark in sorted({_mark(best) for best in winners} - {""}):
+        stdout.print(f"{mark} {_MARKS[mark]}", style="dim")
     tried, valid = (sum(getattr(r, name) for r in report.results) for name in ("tried", "valid"))
     stdout.print(f"Over all sizes, {tried:,} of {valid:,} valid configs have been tried.")
     for result in report.results:
         if result.baseline:
             stdout.print(f"\n{result.problem}", style="bold")
             _print_baseline(result)
+
+
+def _mark(best: "Result") -> str:
+    return "†" if not best.in_context else "*" if best.timed_in == "search" else ""
 
 
 def _print_ranges(report: "JobReport") -> None:

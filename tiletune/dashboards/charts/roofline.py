@@ -36,6 +36,10 @@ def _points(rows: Iterable[Winner], baseline: str | None = None) -> Iterator[Poi
         problem, time_us = scope.problem, result.cublas_us if baseline else result.time_us
         if problem and time_us:
             tooltip = f"{problem}, {baseline or 'winner'}: {speed_in_words(problem, time_us)}"
+            if result.timed_in == "search":
+                tooltip += ", in the search"
+            if not result.in_context:
+                tooltip += ", back to back"
             rate = problem.tflops(time_us) or 0
             yield Point(problem.flops / problem.bytes, rate, tooltip, f"/problems/{number}")
 

@@ -26,6 +26,7 @@ router = APIRouter(prefix="/downloads")
 _COLUMNS = (
     *("problem", "gpu", "time_us", "tflops", "cublas_us", "vs_cublas", "vs_roofline"),
     *("config_id", "family", "config", "verdict", "timed_in", "match", "shipped"),
+    *("in_context", "back_to_back_us", "cublas_back_to_back_us", "energy_j", "cublas_energy_j"),
 )
 _TABLE_NAMES = {"json": "gemm_table.json", "table": "gemm_table.hpp", "python": "winners.py"}
 

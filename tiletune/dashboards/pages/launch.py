@@ -9,6 +9,7 @@ from tiletune.dashboards.gate import MAX_BODY_BYTES
 from tiletune.dashboards.pages.page import Page
 from tiletune.kernels import FAMILIES
 from tiletune.model.kinds import KINDS, all_options
+from tiletune.model.objective import OBJECTIVES
 from tiletune.search.strategies.strategy import STRATEGIES
 
 router = APIRouter()
@@ -23,6 +24,7 @@ def launch(page: Page) -> Response:
         families=FAMILIES,
         kernels=kernels,
         strategies=STRATEGIES,
+        objectives=OBJECTIVES,
         options=options,
         # For each option, the kinds that have it.
         kinds_with={

@@ -11,6 +11,7 @@ from tiletune.dashboards.pages.page import Page, ProblemNumber
 from tiletune.dashboards.questions import Question, Text
 from tiletune.dashboards.views.importance import knob_effects
 from tiletune.dashboards.views.landscape import MAX_TRIALS, heat_map, of_family, read_trials
+from tiletune.db.records import StoredMeasurement
 from tiletune.model.errors import NotFoundError, one_of
 from tiletune.model.kinds import baseline_of
 from tiletune.results.ranking import ranking_with_stale
@@ -58,6 +59,7 @@ def problem(page: Page, number: ProblemNumber, asked: Annotated[ProblemQuery, Qu
             )
             chart = heat_chart(grid, scope.problem)
     counts = Counter(trial.status.value for trial in trials)
+    methods = {each.timing.in_context for each in trials if isinstance(each, StoredMeasurement)}
     return page.render(
         "problem.html",
         number=number,
@@ -67,6 +69,7 @@ def problem(page: Page, number: ProblemNumber, asked: Annotated[ProblemQuery, Qu
         baseline=baseline_of([scope.operation.kind]),
         results=[entry.result() for entry in leading],
         counts=counts,
+        has_both_methods=len(methods) > 1,
         cut_at=MAX_TRIALS if read.is_cut else None,
         only_fastest=read.only_fastest,
         families=families,

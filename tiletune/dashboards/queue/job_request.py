@@ -13,6 +13,7 @@ from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import KnobChoices, chosen_values
 from tiletune.kernels.user.family import UserFamily
 from tiletune.model.errors import InputError
+from tiletune.model.objective import TIME, check_objective
 from tiletune.model.problem import Problem
 from tiletune.search.job.spec.job_spec import JobSpec, Size
 from tiletune.search.job.spec.resolved_job import MAX_PROBLEMS
@@ -51,6 +52,7 @@ class JobRequest(OfKind):
     arch: Text | None = Field(None, description="The GPU's, if it is left out.")
     family: Text | None = Field(None, description=f"{' or '.join(FAMILIES)}.")
     strategy: Text = Field(STRATEGIES[0], description=f"One of {', '.join(STRATEGIES)}.")
+    objective: Text = Field(TIME, description="What ranks the finalists: time, or energy.")
     trials: Count | None = Field(None, description="New configs to try for each size.")
     time: Seconds | None = Field(None, description="Stop searching after this many seconds.")
     set: dict[Text, Values] = Field({}, description='Values to search, as in {"stages": [3, 4]}.')
@@ -90,6 +92,8 @@ def read_request(service: Service, asked: JobRequest) -> ReadRequest:
         # A range of tokens is checked when the job is resolved.
         for shape in (each for each in asked.shape if ".." not in each):
             _ = kernel.problem(shape) if kernel else Problem.parse(shape, **asked.variant)
+    with blaming("objective"):
+        objective = check_objective(asked.objective)
     listed, notes = _read_workload(asked)
     spec = JobSpec(
         sizes=[*(Size(shape, asked.variant) for shape in asked.shape), *listed],
@@ -97,6 +101,7 @@ def read_request(service: Service, asked: JobRequest) -> ReadRequest:
         arch=asked.arch,
         family=asked.family,
         strategy=asked.strategy,
+        objective=objective,
         trials=asked.trials,
         time_s=asked.time,
         knobs=asked.set,

@@ -19,7 +19,8 @@ COLUMNS = (
     *("shape", "m", "n", "k", "batch", *Dense.options(), "arch", "gpu"),
     *("family", "config_id", "config", "status", "time_us", "spread_us", "tflops"),
     *("final_us", "cublas_us", "measured_at", "cause", "reason", "fix", "job", "match"),
-    *("kind", "options"),
+    *("kind", "options", "in_context", "back_to_back_us", "cublas_back_to_back_us"),
+    *("energy_j", "cublas_energy_j"),
 )
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
@@ -80,13 +81,19 @@ def _row(stored: Stored, status: Status) -> _Row:
 def _times(place: RankedTiming) -> _Row:
     measurement, final = place.measurement, place.final
     timing, problem = measurement.timing, measurement.scope.problem
+    cublas = final.cublas if final else None
     return {
         "match": "stale" if place.is_stale else "measured",
         "time_us": timing.median_us,
         "spread_us": timing.spread_us,
         "tflops": problem.tflops(timing.median_us) if problem else None,
         "final_us": place.timing.median_us if final else None,
-        "cublas_us": final.cublas.median_us if final and final.cublas else None,
+        "cublas_us": cublas.median_us if cublas else None,
+        "in_context": int(timing.in_context),
+        "back_to_back_us": place.timing.back_to_back_us,
+        "cublas_back_to_back_us": cublas.back_to_back_us if cublas else None,
+        "energy_j": place.timing.energy_j,
+        "cublas_energy_j": cublas.energy_j if cublas else None,
         "measured_at": measurement.measured_at.replace(tzinfo=UTC).isoformat(timespec="seconds"),
     }
 

@@ -31,7 +31,9 @@ def write_t4(stream: TextIO, outcomes: Outcomes, choice: ResultFilter) -> dict[s
     scope, family = found
     known = family_of(outcomes, family, scope)
     places = list(choice.timed(outcomes, scope))
-    timed = [place.measurement for place in places]
+    # T4 has no way to mark a time, so back-to-back ones are left out where the winner's is not.
+    in_context = places[0].measurement.timing.in_context
+    timed = [p.measurement for p in places if p.measurement.timing.in_context == in_context]
     # In the order of the search, whose times these are.
     timed.sort(key=lambda measurement: measurement.measured_at)
     results = {
@@ -48,6 +50,7 @@ def write_t4(stream: TextIO, outcomes: Outcomes, choice: ResultFilter) -> dict[s
         "gpu": scope.gpu.name,
         "variant": scope.problem.variant,
         "stale": places[0].is_stale,
+        "in_context": in_context,
     }
     document = {
         "schema_version": "1.0.0",

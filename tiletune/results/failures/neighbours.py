@@ -27,7 +27,7 @@ class Neighbour:
         config: Its knobs.
         changes: Its values of the knobs that differ.
         shape: The size at which it was timed. None if it has only been compiled.
-        time_us: Its time at that size, or None.
+        time_us: Its time in the search at that size, or None.
     """
 
     config_id: str

@@ -21,7 +21,7 @@ from tiletune.results.failures.judgement import rule_findings
 from tiletune.results.failures.neighbours import Neighbour, nearest_working
 from tiletune.results.failures.rejections import rejections_of
 from tiletune.results.naming import config_by_id, config_by_knobs
-from tiletune.results.ranking import ranking_down_to
+from tiletune.results.ranking import Result, ranking_down_to
 from tiletune.results.reproduce import command_for, refresh_command
 from tiletune.results.selection import KernelName, Selection, Where
 from tiletune.results.versions import is_current
@@ -32,6 +32,8 @@ _OK, _REJECTED = Status.OK.value, Status.REJECTED.value
 _FIGURES = (
     *("time_us", "spread_us", "samples", "tflops", "timed_in"),
     *("cublas_us", "vs_cublas", "verdict", "vs_roofline", "clock_mhz"),
+    *("in_context", "search_us", "back_to_back_us", "cublas_back_to_back_us"),
+    *("energy_j", "cublas_energy_j"),
 )
 
 
@@ -289,20 +291,41 @@ def _describe_timing(
     ahead, first, entry = len(entries) - 1, entries[0], entries[-1]
     result = entry.result()
     rate = f" ({result.tflops:,.1f} TFLOP/s)" if result.tflops else ""
-    reason = f"It was verified, and took {result.time_us:,.2f} µs{rate}. "
+    method = "" if result.in_context else ", back to back"
+    took = f"took {result.time_us:,.2f} µs{rate} in the {result.timed_in}{method}"
+    reason = f"It was verified, and {took}. "
     if ahead:
-        winner = first.result()
-        reason += f"It is number {ahead + 1:,}: {winner.config_id} took "
-        reason += f"{winner.time_us:,.2f} µs."
+        reason += f"It is number {ahead + 1:,}. {_against_winner(result, first.result())}"
+    elif entry.final:
+        reason += "No finalist was faster."
     else:
         reason += "No config that was tried is faster."
     evidence = {"rank": ahead + 1} | {name: getattr(result, name) for name in _FIGURES}
     config, scope = measurement.config, measurement.scope
     return (
         reason,
-        evidence | {"search_us": measurement.time_us},
+        evidence,
         Neighbour.of(first.measurement, config) if ahead else None,
         assess(result, family_of(outcomes, config.family, scope), config, scope),
+    )
+
+
+def _against_winner(own: Result, winner: Result) -> str:
+    """It names only times that can be compared with each other."""
+    name = f"The winner, {winner.config_id},"
+    if own.in_context != winner.in_context:
+        method = "in context" if winner.in_context else "back to back"
+        return f"{name} was timed {method}, so the two times cannot be compared."
+    if own.timed_in == winner.timed_in == "final":
+        return f"{name} took {winner.time_us:,.2f} µs in the same final."
+    in_search = f"{name} took {winner.search_us:,.2f} µs in the search"
+    if own.timed_in == "final":
+        return f"{in_search}, where this config took {own.search_us:,.2f} µs."
+    if winner.timed_in == "search":
+        return f"{in_search}."
+    return (
+        f"{in_search}. It then won the final, whose sustained load decides the ranking. "
+        "This config was not a finalist."
     )
 
 
