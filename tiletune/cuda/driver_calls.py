@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import driver
 
+from tiletune.cuda import pdl
 from tiletune.cuda.architectures import TMA_PITCH_ALIGNMENT
 from tiletune.cuda.tensor_maps import TMA_SWIZZLES, TMA_TYPES
 from tiletune.model.errors import TiletuneError
@@ -72,13 +73,21 @@ class Function:
         checked(driver.cuKernelSetAttribute(attribute, launch.shared_bytes, self.kernel, device))
         self._resident_clusters = self._count_resident(sm_count) if launch.persistent else None
 
+    def tile_rows(self, problem: Problem) -> int:
+        return self.launch.tile_rows_at(problem, self._clusters_at_once(problem) or 1)
+
     def grid(self, problem: Problem) -> tuple[int, int]:
-        splits, cluster_size = self.launch.splits_at(problem), self.launch.cluster_size
-        ctas = self.launch.ctas_to_cover(problem) // splits
+        splits = self.launch.splits_at(problem)
+        ctas = self.launch.ctas_to_cover(problem, self.tile_rows(problem)) // splits
+        at_once = self._clusters_at_once(problem)
+        return min(ctas, at_once * self.launch.cluster_size) if at_once else ctas, splits
+
+    def _clusters_at_once(self, problem: Problem) -> int | None:
+        """Those of one split, for a persistent kernel."""
         if self._resident_clusters is None:
-            return ctas, splits
+            return None
         # If no cluster fits, launch one anyway so that the driver reports the error.
-        return min(ctas, max(1, self._resident_clusters // splits) * cluster_size), splits
+        return max(1, self._resident_clusters // self.launch.splits_at(problem))
 
     def _kernel(self, entry: str) -> driver.CUkernel:
         kernel = checked(driver.cuLibraryGetKernel(self._library, entry.encode()))
@@ -108,7 +117,10 @@ class Launcher:
     ) -> None:
         launch, grid = function.launch, function.grid(problem)
         self._function, self._problem, self._factors = function, problem, factors
-        self._extents = vars(problem) | {"splits": grid[1]}
+        self._extents = vars(problem) | {
+            "splits": grid[1],
+            "tile_rows": function.tile_rows(problem),
+        }
         self._stream = 0
         # The arguments that `set_addresses` rewrites, each with its index in `Addresses`.
         self._pointers: list[tuple[int, ctypes.c_uint64]] = []
@@ -138,6 +150,22 @@ class Launcher:
             self._stream = stream
             for config, _, _ in self._launches:
                 config.hStream = driver.CUstream(stream)
+        if self._function.launch.dependent and pdl.is_capturing(stream):
+            self._capture(stream)
+        else:
+            self._queue()
+
+    def _capture(self, stream: int) -> None:
+        first = self._launches[0][0]
+        # Split-K was measured to be faster with PDL wherever it stands.
+        first.numAttrs = int(len(self._launches) > 1 or pdl.pays_in_graph(stream))
+        try:
+            self._queue()
+        finally:
+            first.numAttrs = 1
+        pdl.note_captured(stream)
+
+    def _queue(self) -> None:
         for config, kernel, arguments in self._launches:
             (result,) = driver.cuLaunchKernelEx(config, kernel, arguments, 0)
             if result:
@@ -151,7 +179,7 @@ class Launcher:
         addresses: Addresses,
     ) -> None:
         if self._function.launch.dependent:
-            config.attrs, config.numAttrs = [_pdl_attribute()], 1
+            config.attrs, config.numAttrs = [pdl.attribute()], 1
         values = [self._value(argument, addresses) for argument in arguments]
         table = (ctypes.c_uint64 * len(values))(*map(ctypes.addressof, values))
         self._values += [*values, table]
@@ -184,7 +212,8 @@ class Launcher:
         start = -ctypes.addressof(ctypes.c_char.from_buffer(room)) % _TENSOR_MAP_ALIGNMENT
         if columns * ELEMENT_BYTES[dtype] % TMA_PITCH_ALIGNMENT == 0:
             extents = columns, rows, self._problem.batch
-            encoded = _encode(argument, addresses[place], dtype, extents)
+            box_rows = argument.rows_of_box(rows, self._extents["tile_rows"])
+            encoded = _encode(argument, box_rows, addresses[place], dtype, extents)
             room[start : start + _TENSOR_MAP_BYTES] = encoded
         value = (ctypes.c_char * _TENSOR_MAP_BYTES).from_buffer(room, start)
         if any(room):
@@ -200,20 +229,13 @@ def _launch_config(grid: tuple[int, int], threads: int, shared_bytes: int) -> dr
     return config
 
 
-def _pdl_attribute() -> driver.CUlaunchAttribute:
-    attribute = driver.CUlaunchAttribute()
-    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    attribute.value.programmaticStreamSerializationAllowed = 1
-    return attribute
-
-
 # Most configs have the same TMA boxes as an earlier one.
 @lru_cache(maxsize=2**15)
 def _encode(
-    tensor_map: TensorMap, address: int, dtype: str, extents: tuple[int, int, int]
+    tensor_map: TensorMap, box_rows: int, address: int, dtype: str, extents: tuple[int, int, int]
 ) -> bytes:
     pitch = extents[0] * ELEMENT_BYTES[dtype]
-    box = tensor_map.box_columns, tensor_map.rows_of_box(extents[1]), 1
+    box = tensor_map.box_columns, box_rows, 1
     data_type, swizzle = TMA_TYPES[dtype], TMA_SWIZZLES[tensor_map.swizzle_bytes]
     encoded = checked(
         driver.cuTensorMapEncodeTiled(

@@ -140,6 +140,10 @@ class Family(ABC):
         """The knob values to search for this problem, where they differ from the usual ones."""
         return {}
 
+    def values_for_a_range(self, problem: Problem) -> KnobValues:
+        """The same, for seed configs that must also serve the values of M around this one."""
+        return {**self.values_for(problem), **self.for_ragged_sizes}
+
     def estimate_us(self, config: Config, problem: Problem, arch: str) -> float | None:
         """The cost model's time, good for ranking valid configs.
 

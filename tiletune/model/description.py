@@ -79,6 +79,13 @@ class Description(NamedTuple):
     # A CTA's shared memory as its compiler reports it. It replaces the estimate.
     shared_bytes: int | None = None
 
+    # Only a built-in family gives the next two.
+
+    # What its source cannot do of the config, and the fix.
+    source_limit: tuple[str, str] | None = None
+    # With a gate and block scales, the columns of up that must share a scale.
+    gate_scale_span: int | None = None
+
     # A user writes each of the following inside another field.
 
     # In copy_bits: CuTe's name of the instruction, if the width alone stands for another.

@@ -6,16 +6,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from hashlib import blake2b
-from math import prod
+from math import ceil, prod
 from typing import Literal, Protocol
 
 from tiletune.model.problem import Problem
+from tiletune.model.tile_fitting import fitted_rows
 from tiletune.model.version import without_defaults
 
 OperandName = Literal["a", "b", "d", "c", "bias", "a_scale", "b_scale"]
 
 MAX_WORKSPACE_BYTES = 32 * 1024**2
 _PAIR_BYTES = 8
+_TMA_SHARED_ALIGNMENT = 128
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,9 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Extent:
-    """One of the problem's sizes, or the launch's count of splits, as a 32-bit integer."""
+    """One of the problem's sizes, or the launch's splits or tile rows, as a 32-bit integer."""
 
-    axis: Literal["m", "n", "k", "batch", "splits"]
+    axis: Literal["m", "n", "k", "batch", "splits", "tile_rows"]
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class TensorMap:
     # 16 B is a row with nothing to permute: no swizzle.
     swizzle_bytes: int
 
-    def rows_of_box(self, matrix_rows: int) -> int:
+    def rows_of_box(self, matrix_rows: int, tile_rows: int) -> int:
         return self.box_rows
 
 
@@ -62,11 +64,22 @@ class TensorMap:
 class ShrinkingTensorMap(TensorMap):
     """A tensor map whose box is cut down to the matrix's rows."""
 
-    def rows_of_box(self, matrix_rows: int) -> int:
+    def rows_of_box(self, matrix_rows: int, tile_rows: int) -> int:
         return min(self.box_rows, matrix_rows)
 
 
-Argument = Pointer | Extent | Factor | Workspace | TensorMap | ShrinkingTensorMap
+@dataclass(frozen=True)
+class FittedTensorMap(TensorMap):
+    """A tensor map whose box is one CTA's share of the launch's tile rows."""
+
+    sharers: int
+
+    def rows_of_box(self, matrix_rows: int, tile_rows: int) -> int:
+        step = _TMA_SHARED_ALIGNMENT // self.swizzle_bytes
+        return ceil(tile_rows / (step * self.sharers)) * step
+
+
+Argument = Pointer | Extent | Factor | Workspace | TensorMap | ShrinkingTensorMap | FittedTensorMap
 
 
 @dataclass(frozen=True)
@@ -94,6 +107,8 @@ class Launch:
     # Programmatic dependent launch (PDL): the kernel itself waits for the one before it.
     dependent: bool = False
     reduction: Reduction | None = None
+    # If set, each launch fits the tile's rows to M: from this many up to those of `tile`.
+    least_tile_rows: int | None = None
 
     @property
     def cluster_size(self) -> int:
@@ -108,9 +123,20 @@ class Launch:
         splits = self.splits_at(problem)
         return splits * _PAIR_BYTES * output_pairs(problem) if splits > 1 else 0
 
-    def ctas_to_cover(self, problem: Problem) -> int:
-        rows, columns = (tile * ctas for tile, ctas in zip(self.tile, self.cluster, strict=True))
-        clusters = problem.batch * -(-problem.m // rows) * -(-problem.n // columns)
+    def tile_rows_at(self, problem: Problem, clusters_at_once: int) -> int:
+        """`clusters_at_once` is how many of one split the GPU holds."""
+        if self.least_tile_rows is None:
+            return self.tile[0]
+        across = problem.batch * ceil(problem.n / (self.tile[1] * self.cluster[1]))
+        rows = ceil(problem.m / self.cluster[0])
+        return fitted_rows(rows, self.least_tile_rows, self.tile[0], across, clusters_at_once)
+
+    def ctas_to_cover(self, problem: Problem, tile_rows: int | None = None) -> int:
+        rows, columns = (
+            (tile_rows or self.tile[0]) * self.cluster[0],
+            self.tile[1] * self.cluster[1],
+        )
+        clusters = problem.batch * ceil(problem.m / rows) * ceil(problem.n / columns)
         return clusters * self.splits_at(problem) * self.cluster_size
 
 

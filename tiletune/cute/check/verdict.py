@@ -76,7 +76,7 @@ def _concerns(rule: Rule, kernel: Description, missing: list[str]) -> bool:
         if atom and atom.umma:
             return atom.ctas == 2 or "cluster" not in missing
         return not atom and kernel.arch in UMMA_ARCHS and kernel.language != TRITON
-    if _OPTIONAL_FEATURES.intersection(missing):
+    if rule.topic == "built_in" or _OPTIONAL_FEATURES.intersection(missing):
         return False
     if rule.topic == "builder" and not (kernel.schedule or kernel.auto_stages):
         return False

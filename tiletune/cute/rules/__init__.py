@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tiletune.cute.rules import (
     blackwell,
     builder,
+    built_in,
     conflicts,
     copies,
     ldmatrix,
@@ -22,9 +23,14 @@ from tiletune.model.description import Description
 from tiletune.model.finding import Finding
 
 # Stored with each job's rejections. Raise it when a released rule changes its verdicts or goes.
-RULES_VERSION = 3
+RULES_VERSION = 4
 # The version in which each such rule last changed. What it rejected before that is judged again.
-_CHANGED_IN = {"splits-not-resident": 2, "too-few-stages": 3, "no-such-tma-swizzle": 3}
+_CHANGED_IN = {
+    "splits-not-resident": 2,
+    "too-few-stages": 3,
+    "no-such-tma-swizzle": 3,
+    "multicast-splits-atom": 4,
+}
 
 # Causes stand before their consequences, so that the first finding is the root cause.
 RULES: tuple[Rule, ...] = (
@@ -33,6 +39,7 @@ RULES: tuple[Rule, ...] = (
     builder.schedule_refuses_tile,
     builder.schedule_threads_differ,
     triton.triton_refuses_shape,
+    built_in.source_limit,
     tiling.atom_not_on_arch,
     tiling.no_such_atom,
     tiling.atom_type_differs,
@@ -85,6 +92,7 @@ RULES: tuple[Rule, ...] = (
     sizes.copy_row_pitch,
     sizes.tma_row_pitch,
     sizes.split_exceeds_k,
+    built_in.gate_splits_scale_block,
     resources.register_spill,
     conflicts.read_bank_conflicts,
     conflicts.write_bank_conflicts,

@@ -204,17 +204,27 @@ def atom_splits_swizzle(
 
 @error
 def multicast_splits_atom(
-    operand: str, mma_atom: str, extents: Pair, cluster: Pair, major: str = "k", schedule: str = ""
+    operand: str,
+    mma_atom: str,
+    extents: Pair,
+    cluster: Pair,
+    major: str = "k",
+    schedule: str = "",
+    swizzle: Triple = (0, 0, 0),
+    uses_cute: bool = True,
 ) -> Violation | None:
     """A builder's kernel is exempt, since CuTe cuts its boxes for it."""
     axis, lines, sharers, scale = _lines(operand, mma_atom, extents, major, cluster)
-    step = sharers * SWIZZLE_ATOM_ROWS
+    # TMA swizzles by address, so the hardware only needs a share to start on 128 bytes.
+    rows = SWIZZLE_ATOM_ROWS if uses_cute else max(1, SWIZZLE_ATOM_ROWS >> swizzle[0])
+    step = sharers * rows
     if schedule or not _has_descriptor(operand, mma_atom) or sharers == 1 or lines % step == 0:
         return None
     alone = parse_mma_atom(mma_atom).ctas
+    unit = f"swizzle atoms of {rows} rows" if uses_cute else "rows, and a multiple of 128 B"
     return Violation(
         f"{sharers} CTAs of the cluster each load {lines / sharers:g} of {operand}'s {lines} "
-        f"rows, but a share must be whole swizzle atoms of {SWIZZLE_ATOM_ROWS} rows.",
+        f"rows, but a share must be whole {unit}.",
         f"tile {axis} = {round_up(lines, step) * scale}, or cluster = {alone}x1",
     )
 

@@ -4,30 +4,34 @@ The cycle count was developed against an H100. The other factors are estimates a
 they are kept small.
 """
 
-from tiletune.cuda.architectures import ARCHITECTURES, KIB
+from tiletune.cuda.architectures import KIB
 from tiletune.cute.hardware.mma_atoms import WGMMA_K_BYTES, WGMMA_M
 from tiletune.kernels.family import CostFactor, Knobs
 from tiletune.kernels.order_cost import TILE_ORDER, is_streamed
 from tiletune.kernels.sm90.plan import Sm90Plan
+from tiletune.kernels.sm90.tiling import Tiling
 from tiletune.model.problem import Problem
 
-_ARCH = ARCHITECTURES["sm90"]
 CLOCK_MHZ = 1700
 _LAUNCH_US = 1.5
 
 # An H100 SXM's rates, in bytes per cycle.
 _SHARED_MEMORY_RATE = 128
-_SM_LOAD_RATE = 64
+_SM_LOAD_RATE = 72
+_SM_L2_RATE = 48
 _SM_STORE_RATE = 40
-_SM_DRAM_RATE = 24
+_SM_DRAM_RATE = 20
 _DRAM_RATE = 1750
-_SMS_IN_LARGE_CLUSTERS = 120
-_TILE_LATENCY_CYCLES = 400
-_SPLIT_LATENCY_CYCLES = 2000
+_TILE_LATENCY_CYCLES = 1200
+_ATOM_LATENCY_CYCLES = 400
+_SPLIT_LATENCY_CYCLES = 4000
+_CLUSTER_CYCLES = 300
 # Traffic that the MMAs hide still costs power, and so clock speed.
-_HIDDEN_TRAFFIC_COST = 0.06
+_HIDDEN_TRAFFIC_COST = 0.1
+_LONE_PROMOTION_COST = 1.6
+_GPCS, _MERGED_LOADS = 8, 4
 CACHE_LINE_BYTES = 128
-_MISALIGNED_COST = 2.4
+_MISALIGNED_COST = 1.8
 
 # With this many bytes in flight to an SM, memory latency adds 25% to the time.
 _LOW_BYTES_IN_FLIGHT = 24 * KIB
@@ -35,35 +39,33 @@ _SWIZZLE_COST = {"128B": 1.0, "64B": 1.03, "32B": 1.15, "none": 1.5}
 _PADDED_K_COST = 0.3
 
 
-def count_waves(plan: Sm90Plan, problem: Problem) -> tuple[int, float]:
-    """Wave quantization: returns the number of waves, and the CTAs in an average wave."""
-    (m, n, _), (cluster_m, cluster_n) = plan.tile, plan.cluster
-    ctas_together = cluster_m * cluster_n * plan.splits
-    sms = _ARCH.usual_sm_count if cluster_m * cluster_n <= 2 else _SMS_IN_LARGE_CLUSTERS
-    clusters = problem.batch * -(-problem.m // (m * cluster_m)) * -(-problem.n // (n * cluster_n))
-    at_once = min(clusters, max(1, sms // ctas_together))
-    waves = -(-clusters // at_once)
-    return waves, clusters * ctas_together / waves
-
-
 def count_cycles(plan: Sm90Plan, problem: Problem) -> float:
-    (m, n, _), (cluster_m, cluster_n) = plan.tile, plan.cluster
-    waves, ctas = count_waves(plan, problem)
+    tiling, (cluster_m, cluster_n) = Tiling.of(plan, problem), plan.cluster
+    m, n, waves, ctas = plan.tile[0], tiling.tile_n, tiling.waves, tiling.ctas
 
     # Cycles for one WGMMA's depth of K.
     atoms = -(-m // WGMMA_M) * plan.warpgroups[1]
-    operand_reads = (WGMMA_M + plan.atom_n) * WGMMA_K_BYTES / _SHARED_MEMORY_RATE
-    multiplying = atoms * max(plan.atom_n / 2, operand_reads)
+    operand_reads = (WGMMA_M + tiling.atom_n) * WGMMA_K_BYTES / _SHARED_MEMORY_RATE
+    multiplying = atoms * max(tiling.atom_n / 2, operand_reads)
+    # A lone warpgroup leaves the tensor cores idle while it promotes.
+    if plan.promotes and plan.warpgroups == (1, 1):
+        multiplying *= _LONE_PROMOTION_COST
     loading = (m + n) * WGMMA_K_BYTES / _SM_LOAD_RATE
-    from_l2 = (m / cluster_n + n / cluster_m) * WGMMA_K_BYTES / _SM_LOAD_RATE
+    # Without clusters, CTAs that are _GPCS apart land in one GPC, which merges their equal loads.
+    merges = cluster_m * cluster_n * plan.splits == 1 and tiling.down % _GPCS == 0
+    from_l2 = (
+        (m / (_MERGED_LOADS if merges else cluster_n) + n / cluster_m) * WGMMA_K_BYTES / _SM_L2_RATE
+    )
     if problem.k * plan.element_bytes % CACHE_LINE_BYTES:
         from_l2 *= _MISALIGNED_COST
     step = max(multiplying, loading, from_l2)
     step += _HIDDEN_TRAFFIC_COST * (from_l2 + atoms * operand_reads)
     main_loop = step * problem.k * plan.element_bytes / WGMMA_K_BYTES / plan.splits
 
-    rows = min(m, problem.m)
+    rows = min(m, tiling.m)
     epilogue = _TILE_LATENCY_CYCLES + rows * n * plan.out_bytes / _SM_STORE_RATE
+    if plan.consumer_groups == 1:
+        epilogue += _ATOM_LATENCY_CYCLES * plan.atoms_m
     if plan.splits > 1:
         epilogue += _SPLIT_LATENCY_CYCLES + rows * n * 4 / _SM_STORE_RATE
     exposed_epilogues = 1 if plan.consumer_groups > 1 else waves
@@ -72,7 +74,8 @@ def count_cycles(plan: Sm90Plan, problem: Problem) -> float:
     dram_rate = min(_DRAM_RATE, _SM_DRAM_RATE * ctas)
     streaming = problem.bytes / dram_rate + epilogue
     # Compute and memory time overlap, but not perfectly.
-    return max(computing, streaming) + 0.1 * min(computing, streaming)
+    cycles = max(computing, streaming) + 0.1 * min(computing, streaming)
+    return cycles + (_CLUSTER_CYCLES if cluster_m * cluster_n > 1 else 0)
 
 
 def _tiling_us(knobs: Knobs, problem: Problem, arch: str) -> float:
@@ -102,7 +105,7 @@ def _details(knobs: Knobs, problem: Problem, arch: str) -> float:
     )
 
 
-CUTTING_KNOBS = ("tile_m", "tile_n", "atom_layout", "cluster", "schedule", "split_k")
+CUTTING_KNOBS = ("tile_m", "tile_n", "atom_layout", "cluster", "schedule", "split_k", "swap_ab")
 COST_FACTORS = (
     CostFactor(CUTTING_KNOBS, _tiling_us),
     CostFactor(("tile_m", "tile_n", "tile_k", "stages"), _pipeline_depth),

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from types import MappingProxyType
 
-from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.cute.hardware.mma_atoms import wgmma_name
 from tiletune.kernels.family import CuteExport, Family, KnobValues
 from tiletune.kernels.knobs import CTA_GROUP, CTA_ORDER, choice_knob, count_knob, grid_knob
+from tiletune.kernels.sm90 import search_values
 from tiletune.kernels.sm90.cost import COST_FACTORS, CUTTING_KNOBS
 from tiletune.kernels.sm90.export import cutlass_export
 from tiletune.kernels.sm90.fitted_time import Constants, fitted_us, terms_of
+from tiletune.kernels.sm90.limits import first_limit
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS, SWIZZLE_BYTES, Sm90Plan
 from tiletune.kernels.sm90.render import render
 from tiletune.kernels.sm90.seed_configs import promising_configs
@@ -18,34 +18,13 @@ from tiletune.kernels.source import render_anyhow
 from tiletune.model.config import Config, Knob, KnobValue
 from tiletune.model.description import Description
 from tiletune.model.errors import one_of
+from tiletune.model.finding import Finding
 from tiletune.model.kernel import SourceKernel
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.operation import ELEMENT_BYTES, Operation
+from tiletune.model.kinds.dense import Dense, as_dense
+from tiletune.model.operation import Operation
 from tiletune.model.problem import Problem
 
 _SWIZZLE_CHUNK_BYTES = 16
-_TYPICAL_TILE = 128
-_MOST_ROWS_OF_A_STREAM = 384
-_MOST_ROWS_WITH_COSTLY_EDGES = 1024
-
-# When each operand is read about once, rasterization order hardly matters and L2 need keep nothing.
-_FOR_STREAMING: KnobValues = {
-    "cta_order": ("row",),
-    "cta_group": (8,),
-    "l2_policy": ("evict_first", "normal"),
-}
-# With too few tiles to fill the GPU, what matters is the tile shape and split-K.
-_FOR_FEW_TILES: KnobValues = {
-    **_FOR_STREAMING,
-    "tile_m": (16, 32, 64, 128),
-    "tile_n": (*range(16, 129, 16), 192, 256),
-    "atom_layout": ("1x1x1", "2x1x1"),
-    "stages": (3, 4, 6, 8, 12),
-    "cluster": ("1x1", "2x1", "1x2"),
-    "schedule": ("cooperative",),
-    "split_k": (1, 2, 3, 4, 6, 8, 16, 32),
-    "prefetch": (1, 4),
-}
 
 
 def _parse_swizzle(text: str) -> str:
@@ -59,7 +38,7 @@ class Sm90Family(Family):
     archs = ("sm90",)
     cutting_knobs = CUTTING_KNOBS
     cost_factors = COST_FACTORS
-    for_ragged_sizes = MappingProxyType({"edges": ("overlap",)})
+    for_ragged_sizes = search_values.FOR_RAGGED_SIZES
     constants = Constants()
     knobs = (
         count_knob("tile_m", "rows of the CTA tile", 128, (64, 128, 192, 256)),
@@ -105,6 +84,13 @@ class Sm90Family(Family):
             ("zeros",),
             others=("overlap",),
         ),
+        choice_knob(
+            "swap_ab",
+            "whether the tokens lie along WGMMA's N, where each launch fits the tile to them",
+            "no",
+            ("no",),
+            others=("yes",),
+        ),
     )
 
     def describe(self, config: Config, arch: str, operation: Operation) -> Description:
@@ -116,18 +102,18 @@ class Sm90Family(Family):
     def cute_export(self, config: Config, arch: str, operation: Dense) -> CuteExport:
         return cutlass_export(config, operation)
 
+    def refusal(self, operation: Operation) -> Finding | None:
+        dense = as_dense(operation)
+        if not dense.gate or dense.b_major == "k":
+            return None
+        message = f"The sm90 kernel fuses {dense.gate} only if B is K-major."
+        return Finding("gate-needs-k-major", "error", message, "store the weights as [N, K]")
+
     def values_for(self, problem: Problem) -> KnobValues:
-        tiles = problem.batch * -(-problem.m // _TYPICAL_TILE) * -(-problem.n // _TYPICAL_TILE)
-        short_side = min(problem.m, problem.n)
-        depths = tuple(depth // ELEMENT_BYTES[problem.dtype] for depth in (128, 256))
-        values: dict[str, tuple[KnobValue, ...]] = {"tile_k": depths}
-        has_few_tiles = short_side < _TYPICAL_TILE or tiles <= ARCHITECTURES["sm90"].usual_sm_count
-        is_ragged = any(x % _TYPICAL_TILE and x not in (16, 32, 64) for x in problem.extents[:2])
-        if is_ragged and (has_few_tiles or short_side <= _MOST_ROWS_WITH_COSTLY_EDGES):
-            values |= self.for_ragged_sizes
-        if has_few_tiles:
-            return {**_FOR_FEW_TILES, **values}
-        return {**_FOR_STREAMING, **values} if short_side <= _MOST_ROWS_OF_A_STREAM else values
+        return search_values.values_for(problem)
+
+    def values_for_a_range(self, problem: Problem) -> KnobValues:
+        return search_values.values_for_a_range(problem)
 
     def predict_us(self, config: Config, problem: Problem, arch: str) -> float:
         return fitted_us(terms_of(config.knobs, problem), self.constants)
@@ -161,4 +147,7 @@ def _describe(plan: Sm90Plan, arch: str) -> Description:
         split_k=plan.splits,
         idle_rows=True,
         promotes=plan.promotes,
+        uses_cute=False,
+        source_limit=first_limit(plan),
+        gate_scale_span=plan.span_n if operation.gate and operation.scales == "block" else None,
     )

@@ -11,8 +11,9 @@ from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.cute.hardware.mma_atoms import WGMMA_K_BYTES, WGMMA_M
 from tiletune.kernels.family import Knobs
 from tiletune.kernels.order_cost import RESIDENT_BYTES, is_streamed
-from tiletune.kernels.sm90.cost import CACHE_LINE_BYTES, CLOCK_MHZ, count_waves
+from tiletune.kernels.sm90.cost import CACHE_LINE_BYTES, CLOCK_MHZ
 from tiletune.kernels.sm90.plan import Sm90Plan
+from tiletune.kernels.sm90.tiling import Tiling
 from tiletune.model.problem import Problem
 
 _HALF_AN_SM = ARCHITECTURES["sm90"].shared_bytes_per_block // 2
@@ -89,21 +90,21 @@ class Terms(NamedTuple):
 
 def terms_of(knobs: Knobs, problem: Problem) -> Terms:
     plan = Sm90Plan.of(knobs, problem.operation)
-    (m, n, k), (cluster_m, cluster_n) = plan.tile, plan.cluster
-    down, across = -(-problem.m // (m * cluster_m)), -(-problem.n // (n * cluster_n))
-    waves, ctas = count_waves(plan, problem)
+    tiling, (m, _, k), (cluster_m, cluster_n) = Tiling.of(plan, problem), plan.tile, plan.cluster
+    rows, columns, n, atom_n, down, across, waves, ctas = tiling
     stage_steps = k * plan.element_bytes / WGMMA_K_BYTES
     atoms = -(-m // WGMMA_M) * plan.warpgroups[1]
-    a_bytes = ctas * min(m, problem.m) / cluster_n * WGMMA_K_BYTES
-    b_bytes = ctas * min(n, problem.n) / cluster_m * WGMMA_K_BYTES
+    a_bytes = ctas * min(m, rows) / cluster_n * WGMMA_K_BYTES
+    b_bytes = ctas * min(n, columns) / cluster_m * WGMMA_K_BYTES
     # The larger operand comes from DRAM, and all clusters that share its lines wait for them.
-    a_share = problem.m / (problem.m + problem.n)
+    a_share = rows / (rows + columns)
     a_rereads, b_rereads = 1 - 1 / across, 1 - 1 / down
     # A cluster waits for the CTA whose share of the lines overhangs the most.
-    overhang_m = min(m / cluster_n, down * m * cluster_m - problem.m)
-    overhang_n = min(n / cluster_m, across * n * cluster_n - problem.n)
+    overhang_m = min(m / cluster_n, down * m * cluster_m - rows)
+    overhang_n = min(n / cluster_m, across * n * cluster_n - columns)
     fills_edges = not plan.overlaps_edges
-    loaded_rows = (m if fills_edges else min(m, problem.m)) + n
+    loaded_rows = (m if fills_edges else min(m, rows)) + n
+    chunks_in_a_line = CACHE_LINE_BYTES / plan.out_bytes / plan.staging.chunk_n
     return Terms(
         steps=waves * -(-problem.k // (k * plan.splits)) * stage_steps,
         steps_in_flight=max(0.5, plan.stages - 1) * stage_steps,
@@ -111,14 +112,14 @@ def terms_of(knobs: Knobs, problem: Problem) -> Terms:
         stages=plan.stages,
         splits=plan.splits,
         exposed_epilogues=1 if plan.consumer_groups > 1 else waves,
-        mma_cycles=atoms * plan.atom_n / 2,
-        operand_read_cycles=atoms * (WGMMA_M + plan.atom_n) * WGMMA_K_BYTES / CACHE_LINE_BYTES,
+        mma_cycles=atoms * atom_n / 2,
+        operand_read_cycles=atoms * (WGMMA_M + atom_n) * WGMMA_K_BYTES / CACHE_LINE_BYTES,
         loaded_bytes=loaded_rows * WGMMA_K_BYTES,
         overhang_bytes=(overhang_m + overhang_n) * WGMMA_K_BYTES / waves * fills_edges,
         l2_bytes=a_bytes + b_bytes,
         reread_bytes=a_bytes * a_share * a_rereads + b_bytes * (1 - a_share) * b_rereads,
-        tile_out_bytes=min(m, problem.m) * n * plan.out_bytes,
-        extra_chunks=(CACHE_LINE_BYTES / plan.out_bytes / plan.chunk_n - 1) * (plan.splits == 1),
+        tile_out_bytes=min(m, rows) * n * plan.out_bytes,
+        extra_chunks=0 if plan.splits > 1 or plan.swapped else max(0, chunks_in_a_line - 1),
         input_bytes=problem.input_bytes,
         output_bytes=problem.output_bytes,
         is_clustered=cluster_m * cluster_n > 1,
@@ -131,7 +132,7 @@ def terms_of(knobs: Knobs, problem: Problem) -> Terms:
         is_ungrouped=knobs["cta_group"] == 1 and problem.input_bytes > RESIDENT_BYTES,
         evicts=knobs["l2_policy"] == "evict_first",
         is_streamed=is_streamed(problem),
-        reread_share=(a_rereads if problem.m > problem.n else b_rereads) * (waves > 1),
+        reread_share=(a_rereads if rows > columns else b_rereads) * (waves > 1),
     )
 
 

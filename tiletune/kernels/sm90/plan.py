@@ -1,7 +1,7 @@
 """Everything that follows from an sm90 config's knobs."""
 
 from collections.abc import Mapping
-from math import gcd
+from math import ceil, gcd
 from typing import NamedTuple
 
 from tiletune.cuda.architectures import (
@@ -13,16 +13,16 @@ from tiletune.cuda.architectures import (
 from tiletune.cute.hardware.mma_atoms import WGMMA_M
 from tiletune.cute.hardware.registers import RegisterSplit, registers_at_launch, split_registers
 from tiletune.kernels.knobs import grid_of
+from tiletune.kernels.sm90.staging import Staging, plan_staging
 from tiletune.model.config import KnobValue
 from tiletune.model.kinds.dense import SCALE_BLOCK, Dense, as_dense
 from tiletune.model.operation import ELEMENT_BYTES, Operation
+from tiletune.model.tile_fitting import TILE_ROW_STEP
 
 SWIZZLE_BYTES = {"none": 16, "32B": 32, "64B": 64, "128B": 128}
 
 PRODUCER_THREADS = WARPGROUP_THREADS
-CHUNK_ROWS = 16
-CHUNK_BUFFERS = 2
-_WIDEST_CHUNK_BYTES = 128
+_SCALES_IN_A_COPY = 4
 _FP8_PROMOTION_INTERVAL = 128
 _SHARED_BYTES = ARCHITECTURES["sm90"].shared_bytes_per_block
 
@@ -33,6 +33,8 @@ _SCALE_LOADER_REGISTERS = 8
 
 
 class Sm90Plan(NamedTuple):
+    """With `swapped`, M and N are those of the transposed product: N counts the tokens."""
+
     operation: Dense
     tile: tuple[int, int, int]
     # The warpgroups along M and N in each consumer group.
@@ -44,6 +46,7 @@ class Sm90Plan(NamedTuple):
     cluster: tuple[int, int]
     splits: int
     overlaps_edges: bool
+    swapped: bool
 
     @classmethod
     def of(cls, knobs: Mapping[str, KnobValue], operation: Operation) -> "Sm90Plan":
@@ -57,6 +60,7 @@ class Sm90Plan(NamedTuple):
             grid_of(knobs["cluster"]),
             int(knobs["split_k"]),
             knobs.get("edges") == "overlap",
+            knobs.get("swap_ab") == "yes",
         )
 
     @property
@@ -72,13 +76,29 @@ class Sm90Plan(NamedTuple):
         return max(1, self.tile[1] // self.warpgroups[1])
 
     @property
+    def least_atom_n(self) -> int:
+        """With swap_ab, a launch may narrow the atom by a quarter. Each width adds a main loop."""
+        narrowing = self.atom_n // 4 // TILE_ROW_STEP * TILE_ROW_STEP
+        return self.atom_n - narrowing if self.swapped else self.atom_n
+
+    @property
+    def result_atom_n(self) -> int:
+        """The columns that an atom stores. A gate makes one of two."""
+        return max(1, self.atom_n // 2) if self.operation.gate and not self.swapped else self.atom_n
+
+    @property
+    def atoms_m(self) -> int:
+        """A warpgroup's atoms."""
+        return ceil(self.tile[0] / (WGMMA_M * self.warpgroups[0]))
+
+    @property
     def accumulators(self) -> int:
         """The accumulator registers of one thread."""
-        return -(-self.tile[0] // (WGMMA_M * self.warpgroups[0])) * self.atom_n // 2
+        return self.atoms_m * self.atom_n // 2
 
     @property
     def promotes(self) -> bool:
-        return self.operation.dtype == "e4m3"
+        return self.operation.promotes
 
     @property
     def promote_k(self) -> int:
@@ -87,25 +107,18 @@ class Sm90Plan(NamedTuple):
     @property
     def span_n(self) -> int:
         """The columns of an atom that always share one block scale."""
-        return gcd(self.atom_n, SCALE_BLOCK)
+        return gcd(self.result_atom_n, SCALE_BLOCK)
 
     @property
     def consumer_threads(self) -> int:
         return WARPGROUP_THREADS * self.warpgroups[0] * self.warpgroups[1] * self.consumer_groups
 
     @property
-    def chunk_n(self) -> int:
-        """The columns of D that a warp stages at a time."""
-        chunk_n = gcd(self.atom_n, _WIDEST_CHUNK_BYTES // self.out_bytes)
-        room = _SHARED_BYTES - self.stages * self.stage_bytes
-        # Use narrower chunks if the block scales would otherwise cost a large tile one stage.
-        is_tight = self.scale_bytes > 0 and self._staging_bytes(chunk_n) > room
-        return gcd(chunk_n, _WIDEST_CHUNK_BYTES // 2 // self.out_bytes) if is_tight else chunk_n
-
-    def _staging_bytes(self, chunk_n: int) -> int:
+    def staging(self) -> Staging:
+        room = _SHARED_BYTES - self.stages * self.stage_bytes - self._other_bytes
+        atoms = ceil(self.atoms_m / 2) if self.operation.gate and self.swapped else self.atoms_m
         warps = self.consumer_threads // WARP_THREADS
-        warp_bytes = CHUNK_BUFFERS * CHUNK_ROWS * chunk_n * self.out_bytes
-        return warps * warp_bytes if self.splits == 1 else 0
+        return plan_staging(self.result_atom_n, atoms, warps, self.out_bytes, room, self.swapped)
 
     @property
     def tile_bytes(self) -> int:
@@ -117,7 +130,8 @@ class Sm90Plan(NamedTuple):
     def scale_bytes(self) -> int:
         """The bytes of block scales in one stage."""
         m, n, k = self.tile
-        scales = k // self.promote_k * (m + n // self.span_n)
+        copies = ceil((m + n // self.span_n) / _SCALES_IN_A_COPY)
+        scales = k // self.promote_k * copies * _SCALES_IN_A_COPY
         return scales * ELEMENT_BYTES["f32"] if self.operation.scales == "block" else 0
 
     @property
@@ -127,12 +141,16 @@ class Sm90Plan(NamedTuple):
     @property
     def extra_bytes(self) -> int:
         """Shared memory beside the stages."""
+        return self._other_bytes + (self.staging.bytes if self.splits == 1 else 0)
+
+    @property
+    def _other_bytes(self) -> int:
         m, n, k = self.tile
         order_barriers = self.consumer_groups * MBARRIER_BYTES if self.consumer_groups > 1 else 0
         # An atom's idle rows may reach past B's tile in the last stage.
         row_bytes = self.swizzle_bytes if self.operation.a_major == "k" else k * self.element_bytes
         overhang = max(0, (WGMMA_M - m) * row_bytes - n * k * self.element_bytes)
-        return self._staging_bytes(self.chunk_n) + order_barriers + overhang
+        return order_barriers + overhang
 
     @property
     def shared_bytes(self) -> int:

@@ -1,6 +1,6 @@
 """Seed configs: the tilings that the cost model ranks highest, for a search to try first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from math import prod
 from operator import itemgetter
@@ -10,7 +10,9 @@ from tiletune.cute.hardware.mma_atoms import WGMMA_M
 from tiletune.cute.hardware.registers import WGMMA_OVERHEAD_REGISTERS, split_registers
 from tiletune.kernels.family import KnobValues
 from tiletune.kernels.sm90.cost import count_cycles
+from tiletune.kernels.sm90.limits import first_limit
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS, SWIZZLE_BYTES, Sm90Plan
+from tiletune.kernels.sm90.tiling import Tiling
 from tiletune.model.config import KnobValue
 from tiletune.model.kinds.dense import as_dense
 from tiletune.model.problem import Problem
@@ -18,33 +20,60 @@ from tiletune.model.problem import Problem
 Knobs = dict[str, KnobValue]
 
 _ARCH = ARCHITECTURES["sm90"]
-_SHAPING_KNOBS = ("tile_m", "tile_n", "cluster", "schedule", "split_k")
-_MOST_SHAPINGS = 20_000
-# The cost model cannot see these knobs. Each further combination of them ranks slightly lower.
+_TILE_KNOBS = ("tile_m", "tile_n", "schedule", "swap_ab")
+_GRID_KNOBS = ("cluster", "split_k")
+_MOST_SHAPINGS = 40_000
+# The cost model cannot see these knobs.
 _VARIED_KNOBS = ("tile_k", "l2_policy", "cta_order")
-_VARIANT_HANDICAP = 0.015
+# It is off by a few percent, so each further seed with the same tile ranks lower by these shares.
+_GRID_HANDICAP, _VARIANT_HANDICAP, _LAYOUT_HANDICAP = 0.01, 0.025, 0.05
+_AMPLE_STAGES, _SHALLOW_COST = 4, 1.05
+_COST = itemgetter(0)
 _USUAL: Knobs = {"cta_group": 8, "prefetch": 4, "launch": "dependent"}
 
 
 def promising_configs(problem: Problem, values: KnobValues) -> Iterator[Knobs]:
-    if prod(len(values[name]) for name in (*_SHAPING_KNOBS, "atom_layout")) > _MOST_SHAPINGS:
+    shaping = (*_TILE_KNOBS, *_GRID_KNOBS, "atom_layout")
+    if prod(len(values[name]) for name in shaping) > _MOST_SHAPINGS:
         return
     fixed = {name: _USUAL[name] if _USUAL.get(name) in v else v[0] for name, v in values.items()}
-    variants = list(_combinations(values, _VARIED_KNOBS))
-    ranked: list[tuple[float, Knobs]] = []
-    for shaping in _combinations(values, _SHAPING_KNOBS):
-        layouts = (fixed | shaping | {"atom_layout": layout} for layout in values["atom_layout"])
-        plans = ((Sm90Plan.of(knobs, problem.operation), knobs) for knobs in layouts)
-        sensible = [
-            (count_cycles(plan, problem), knobs) for plan, knobs in plans if _is_sensible(plan)
-        ]
-        for rank, (cycles, knobs) in enumerate(sorted(sensible, key=itemgetter(0))):
-            ranked += [
-                (cycles * (1 + _VARIANT_HANDICAP * (place + 2 * rank)), knobs | variant)
-                for place, variant in enumerate(variants)
-            ]
-    for _, knobs in sorted(ranked, key=itemgetter(0)):
-        yield _with_deepest_pipeline(_with_widest_swizzle(knobs, problem, values), problem, values)
+    variants, grids = (list(_combinations(values, names)) for names in (_VARIED_KNOBS, _GRID_KNOBS))
+    ranked: list[tuple[float, Knobs, Knobs]] = []
+    for tile in _combinations(values, _TILE_KNOBS):
+        layouts = (fixed | tile | {"atom_layout": each} for each in values["atom_layout"])
+        by_layout = (sorted(_on_grids(each, grids, problem, values), key=_COST) for each in layouts)
+        for layout_rank, costs in enumerate(sorted(filter(None, by_layout), key=lambda c: c[0][0])):
+            for grid_rank, (cycles, knobs) in enumerate(costs):
+                handicap = 1 + _LAYOUT_HANDICAP * layout_rank + _GRID_HANDICAP * grid_rank
+                ranked += [
+                    (cycles * (handicap + _VARIANT_HANDICAP * place), knobs, variant)
+                    for place, variant in enumerate(variants)
+                ]
+    for _, knobs, variant in sorted(ranked, key=_COST):
+        swizzled = _with_widest_swizzle(knobs | variant, problem, values)
+        yield _with_deepest_pipeline(swizzled, problem, values)
+
+
+def _on_grids(
+    tile: Knobs, grids: Sequence[Knobs], problem: Problem, values: KnobValues
+) -> Iterator[tuple[float, Knobs]]:
+    """One tile with each cluster and split that suits it, and the cycles that it takes so."""
+    plan = Sm90Plan.of(tile, problem.operation)
+    if not _is_sensible(plan):
+        return
+    is_shallow = plan._replace(stages=_AMPLE_STAGES).shared_bytes > _ARCH.shared_bytes_per_block
+    for grid in grids:
+        plan = Sm90Plan.of(knobs := tile | grid, problem.operation)
+        if not first_limit(plan) and not _is_redundant(plan, problem, values):
+            yield count_cycles(plan, problem) * (_SHALLOW_COST if is_shallow else 1), knobs
+
+
+def _is_redundant(plan: Sm90Plan, problem: Problem, values: KnobValues) -> bool:
+    """Whether another of these configs does the same work with less."""
+    tiling = Tiling.of(plan, problem)
+    if plan.consumer_groups > 1 and tiling.waves == 1:
+        return "cooperative" in values["schedule"]
+    return any(tiling.tile_n <= int(width) < plan.tile[1] for width in values["tile_n"])
 
 
 def _combinations(values: KnobValues, names: tuple[str, ...]) -> Iterator[Knobs]:

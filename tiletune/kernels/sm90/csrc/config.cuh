@@ -14,13 +14,14 @@ struct Config {
   static constexpr bool kHasAlpha = false;
   static constexpr bool kHasBeta = false;
   static constexpr bool kHasBias = false;
-  static constexpr bool kEpiloguePrefetch = false;
+  static constexpr bool kEpiloguePrefetch = true;
   static constexpr int kTileM = 128;
   static constexpr int kTileN = 256;
   static constexpr int kTileK = 64;
   static constexpr int kStages = 4;
   static constexpr bool kOrderByRows = true;
   static constexpr int kCtaGroup = 8;
+  static constexpr bool kSwapped = false;
   static constexpr bool kAIsKMajor = true;
   static constexpr bool kBIsKMajor = true;
   static constexpr bool kRowScales = false;
@@ -29,6 +30,7 @@ struct Config {
   static constexpr int kWarpgroupsN = 1;
   static constexpr int kConsumerGroups = 1;
   static constexpr int kAtomN = 256;
+  static constexpr int kLeastAtomN = 256;
   static constexpr int kSpanN = 128;
   static constexpr int kSwizzleBytes = 128;
   static constexpr int kClusterM = 1;
@@ -37,17 +39,18 @@ struct Config {
   static constexpr bool kPromotes = false;
   static constexpr int kPromoteK = 64;
   static constexpr int kChunkN = 64;
-  static constexpr int kChunkBuffers = 2;
+  static constexpr int kGroupChunks = 1;
+  static constexpr int kStagedGroups = 2;
   static constexpr bool kMoveRegisters = true;
   static constexpr int kProducerRegisters = 40;
   static constexpr int kConsumerRegisters = 232;
-  static constexpr bool kDependentLaunch = true;
   static constexpr int kPrefetchTiles = 4;
   static constexpr bool kEvictFirst = false;
   static constexpr bool kOverlapsEdges = false;
   using Out = u16;
+  static constexpr Gate kGate = Gate::kNone;
 
-  static DEVICE void wgmma(float (&d)[128], u64 a, u64 b, bool accumulate) {
+  static DEVICE void wgmma(Int<256>, float* d, u64 a, u64 b, bool accumulate) {
     asm volatile(
         "{ .reg .pred accumulate; setp.ne.b32 accumulate, %130, 0;\n"
         "wgmma.mma_async.sync.aligned.m64n256k16.f32." PTX_TYPE "." PTX_TYPE

@@ -1,18 +1,17 @@
-// Writes D. Each warp stages its own 16 rows a chunk at a time, so no warp waits for another,
-// and the staging area is small enough to leave room for one more stage.
-//
-// Of every eight columns, a lane holds two accumulators of its row, then two of the row 8 below.
+// Writes D. Each warp stages its own 16 rows in chunks, so no warp waits for another. The staging
+// area is what the stages leave over. A fence and a commit cost about 300 cycles, so chunks share
+// them in groups: one for the whole tile if that fits, or else two that alternate.
 
 #pragma once
 
-#include "mainloop.cuh"
-#include "output.cuh"
+#include "results.cuh"
 #include "tma.cuh"
 
-constexpr int kWarpRows = 16;
 constexpr int kChunkRowBytes = Config::kChunkN * kOutBytes;
 constexpr int kChunkBytes = kWarpRows * kChunkRowBytes;
-constexpr int kStagingBytes = kConsumerWarps * Config::kChunkBuffers * kChunkBytes;
+constexpr int kGroupBytes = Config::kGroupChunks * kChunkBytes;
+constexpr int kStagingBytes =
+    (kConsumerWarps * Config::kStagedGroups * kGroupBytes + 1023) / 1024 * 1024;
 
 DEVICE bool tma_can_store(int n) { return n * u32(kOutBytes) % 16 == 0; }
 
@@ -41,22 +40,28 @@ struct Chunk {
 };
 
 template <bool kEvenN>
-DEVICE Chunk finish_chunk(const Output& output, TileOrigin at, const float* accumulators,
-                          int lane) {
+DEVICE Chunk finish_chunk(const Output& output, TileOrigin at, const Results& results, int atom,
+                          int first_group) {
   Chunk chunk;
 #pragma unroll
-  for (int i = 0; i < Config::kChunkN / 4; ++i) {
-    const Output::Line line = line_of_lane(output, at, i % 2, lane);
-    chunk.pairs[i] =
-        output.finish<kEvenN>(line, i / 2 * 8, accumulators[2 * i], accumulators[2 * i + 1]);
+  for (int group = 0; group < Config::kChunkN / 8; ++group) {
+    const Quad quad = results.at(atom, first_group + group);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const Output::Line line = line_of_lane(output, at, half, results.lane);
+      const auto [left, right] = quad.values[half];
+      chunk.pairs[2 * group + half] = output.finish<kEvenN>(line, 8 * group, left, right);
+    }
   }
   return chunk;
 }
 
-// TMA's swizzle for rows of this width, which also keeps stmatrix free of bank conflicts.
+// TMA's swizzle for rows of this width, which also keeps stmatrix free of bank conflicts. There is
+// none for other widths.
 DEVICE u32 chunk_offset(int row, int column) {
+  constexpr bool kIsSwizzled = 128 % kChunkRowBytes == 0;
   const u32 offset = row * kChunkRowBytes + column * kOutBytes;
-  return offset ^ (offset >> 7) % (kChunkRowBytes / 16) << 4;
+  return kIsSwizzled ? offset ^ (offset >> 7) % (kChunkRowBytes / 16) << 4 : offset;
 }
 
 DEVICE void stage_chunk(u32 buffer, const Chunk& chunk, int lane) {
@@ -67,13 +72,16 @@ DEVICE void stage_chunk(u32 buffer, const Chunk& chunk, int lane) {
     for (int i = 0; i < Config::kChunkN / 4; ++i) {
       store_shared(buffer + chunk_offset(i % 2 * 8 + lane / 4, i / 2 * 8 + lane % 4 * 2), pairs[i]);
     }
-  } else if constexpr (Config::kChunkN == 8) {
-    stmatrix(buffer + chunk_offset(lane % 16, 0), packed(0), packed(1));
   } else {
+    constexpr int kPairs = Config::kChunkN / 4;
 #pragma unroll
-    for (int i = 0; i < Config::kChunkN / 4; i += 4) {
+    for (int i = 0; i + 4 <= kPairs; i += 4) {
       stmatrix(buffer + chunk_offset(lane % 16, 4 * i + lane / 16 * 8), packed(i), packed(i + 1),
                packed(i + 2), packed(i + 3));
+    }
+    if constexpr (kPairs % 4) {
+      stmatrix(buffer + chunk_offset(lane % 16, Config::kChunkN - 8), packed(kPairs - 2),
+               packed(kPairs - 1));
     }
   }
 }
@@ -90,45 +98,64 @@ DEVICE void copy_chunk_by_element(const Output& output, TileOrigin at, u32 buffe
 }
 
 struct Epilogue {
+  static constexpr int kAtomChunks = kResultAtomN / Config::kChunkN;
+  static constexpr int kChunks = kAtomsM * kAtomChunks;
+
   const TensorMap& map;
   u32 buffers;
   u32 next = 0;
 
   DEVICE Epilogue(const TensorMap& map, u32 staging, int warp)
-      : map(map), buffers(staging + warp * Config::kChunkBuffers * kChunkBytes) {}
+      : map(map), buffers(staging + warp * Config::kStagedGroups * kGroupBytes) {}
 
-  DEVICE void store(const Output& output, TileOrigin origin, const Accumulators& accumulators,
-                    int lane) {
+  static DEVICE TileOrigin origin_of_chunk(TileOrigin origin, int chunk) {
+    return {origin.batch, origin.m + chunk / kAtomChunks * kAtomStrideM,
+            origin.n + chunk % kAtomChunks * Config::kChunkN};
+  }
+
+  DEVICE void store(const Output& output, TileOrigin origin, const Results& results, int lane) {
 #pragma unroll
-    for (int atom = 0; atom < kAtomsM; ++atom) {
+    for (int first = 0; first < kChunks; first += Config::kGroupChunks) {
+      const u32 buffer = buffers + next++ % Config::kStagedGroups * kGroupBytes;
+      const int count = min(Config::kGroupChunks, kChunks - first);
+      tma_store_wait<Config::kStagedGroups - 1>();
+      __syncwarp();
 #pragma unroll
-      for (int column = 0; column < Config::kAtomN; column += Config::kChunkN) {
-        const TileOrigin at{origin.batch, origin.m + atom * kAtomStrideM, origin.n + column};
-        const float* first = &accumulators[atom][column / 2];
-        const Chunk chunk = output.n % 2 ? finish_chunk<false>(output, at, first, lane)
-                                         : finish_chunk<true>(output, at, first, lane);
-        store_chunk(output, at, chunk, lane);
+      for (int i = 0; i < count; ++i) {
+        const int index = first + i;
+        const TileOrigin at = origin_of_chunk(origin, index);
+        const int atom = index / kAtomChunks, group = index % kAtomChunks * Config::kChunkN / 8;
+        // Only the loads of C depend on whether pairs are aligned.
+        const Chunk chunk = Config::kHasBeta && output.n % 2
+                                ? finish_chunk<false>(output, at, results, atom, group)
+                                : finish_chunk<true>(output, at, results, atom, group);
+        stage_chunk(buffer + i * kChunkBytes, chunk, lane);
       }
+      fence_async_proxy();
+      __syncwarp();
+      store_group(output, origin, first, count, buffer, lane);
     }
   }
 
   // TMA drops what lies outside D.
-  DEVICE void store_chunk(const Output& output, TileOrigin at, const Chunk& chunk, int lane) {
-    const u32 buffer = buffers + next++ % Config::kChunkBuffers * kChunkBytes;
-    if (lane == 0) tma_store_wait<Config::kChunkBuffers - 1>();
-    __syncwarp();
-    stage_chunk(buffer, chunk, lane);
-    fence_async_proxy();
-    __syncwarp();
-    if (!tma_can_store(output.n)) {
-      copy_chunk_by_element(output, at, buffer, lane);
-    } else if (lane == 0) {
-      tma_store(map, Box{at.n, at.m, at.batch}, buffer);
+  DEVICE void store_group(const Output& output, TileOrigin origin, int first, int count, u32 buffer,
+                          int lane) const {
+    if (__builtin_expect(!tma_can_store(output.n), false)) {
+#pragma unroll 1
+      for (int i = 0; i < count; ++i) {
+        const TileOrigin at = origin_of_chunk(origin, first + i);
+        copy_chunk_by_element(output, at, buffer + i * kChunkBytes, lane);
+      }
+    } else if (elect_one()) {
+#pragma unroll
+      for (int i = 0; i < count; ++i) {
+        const TileOrigin at = origin_of_chunk(origin, first + i);
+        tma_store(map, Box{at.n, at.m, at.batch}, buffer + i * kChunkBytes);
+      }
+      tma_store_commit();
     }
   }
 
   // Shared memory must outlast the stores that read it.
-  DEVICE void drain(int lane) const {
-    if (lane == 0) tma_store_wait<0>();
-  }
+  DEVICE void drain() const { tma_store_wait<0>(); }
 };

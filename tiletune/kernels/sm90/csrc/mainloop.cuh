@@ -5,10 +5,10 @@
 
 #pragma once
 
-#include "block_scales.cuh"
 #include "pipeline.cuh"
 
 constexpr int kAtomM = 64;
+constexpr int kWarpRows = 16;
 constexpr int kAtomK = 32 / Config::kElementBytes;
 constexpr int kAtomStrideM = kAtomM * Config::kWarpgroupsM;
 constexpr int kAtomsM = (Config::kTileM + kAtomStrideM - 1) / kAtomStrideM;
@@ -21,6 +21,12 @@ static_assert(Config::kTileK % kAtomK == 0, "a stage must be whole WGMMAs deep")
 
 using AtomAccumulators = float[Config::kAtomN / 2];
 using Accumulators = AtomAccumulators[kAtomsM];
+
+// Of a group of eight columns, a lane holds two accumulators of its row, and two of the row 8
+// below.
+struct Quad {
+  float values[2][2];
+};
 
 // WGMMA's descriptor of an operand in shared memory. Addresses and strides count 16 bytes.
 template <class Tile>
@@ -36,8 +42,11 @@ struct OperandDescriptor {
 
   u32 low_word;
 
-  DEVICE OperandDescriptor(u32 tile, int first_row)
-      : low_word(((tile + Tile::offset(first_row, 0)) & 0x3ffff) / 16 | kLeadingOffset << 16) {}
+  // Only the last term changes within a main loop.
+  DEVICE OperandDescriptor(u32 first_tile, int first_row, u32 stage)
+      : low_word(
+            (((first_tile + Tile::offset(first_row, 0)) & 0x3ffff) / 16 | kLeadingOffset << 16) +
+            stage * (kStageBytes / 16)) {}
 
   DEVICE u64 at(int row, int k) const {
     return kMode << 62 | kStrideOffset << 32 | low_word + Tile::offset(row, k) / 16;
@@ -45,14 +54,10 @@ struct OperandDescriptor {
 };
 
 // Keeps the compiler from moving uses of the accumulators across an asynchronous WGMMA.
-DEVICE void fence_accumulators(AtomAccumulators& accumulators) {
+template <int kCount>
+DEVICE void fence_accumulators(float (&accumulators)[kCount]) {
 #pragma unroll
   for (float& value : accumulators) asm volatile("" : "+f"(value)::"memory");
-}
-
-DEVICE void fence_accumulators(Accumulators& accumulators) {
-#pragma unroll
-  for (AtomAccumulators& atom : accumulators) fence_accumulators(atom);
 }
 
 DEVICE void clear(Accumulators& accumulators) {
@@ -69,19 +74,23 @@ struct Stage {
 
   // `offset` is the warpgroup's first row and column within the tile.
   DEVICE Stage(const Pipeline& pipeline, TileCoord offset)
-      : a(pipeline.a_tile(), offset.m), b(pipeline.b_tile(), offset.n) {}
+      : a(pipeline.base, offset.m, pipeline.stage),
+        b(pipeline.base + TileA::kBytes, offset.n, pipeline.stage) {}
 
-  DEVICE void multiply(AtomAccumulators& accumulators, int atom, int k, bool accumulate) const {
-    Config::wgmma(accumulators, a.at(atom * kAtomStrideM, k), b.at(0, k), accumulate);
+  template <int kWidth>
+  DEVICE void multiply(Int<kWidth> width, float* accumulators, int atom, int k,
+                       bool accumulate) const {
+    Config::wgmma(width, accumulators, a.at(atom * kAtomStrideM, k), b.at(0, k), accumulate);
   }
 };
 
-DEVICE void multiply_tile(Accumulators& accumulators, Pipeline& pipeline, const OrderBarrier& order,
-                          TileCoord offset, int k_tiles, int lane) {
+template <int kWidth>
+DEVICE void multiply_tile(Int<kWidth> width, Accumulators& result, Pipeline& pipeline,
+                          const OrderBarrier& order, TileCoord offset, int k_tiles, int lane) {
   // A stage is released one step late, so that the tensor cores always have work queued.
   constexpr bool kOverlap = Config::kStages > 1;
   u32 held = 0;
-  fence_accumulators(accumulators);
+  float accumulators[kAtomsM][kWidth / 2];
 #pragma unroll 1
   for (int step = 0; step < k_tiles; ++step, pipeline.advance()) {
     const Stage stage(pipeline, offset);
@@ -91,7 +100,7 @@ DEVICE void multiply_tile(Accumulators& accumulators, Pipeline& pipeline, const 
     for (int k = 0; k < Config::kTileK; k += kAtomK) {
 #pragma unroll
       for (int atom = 0; atom < kAtomsM; ++atom) {
-        stage.multiply(accumulators[atom], atom, k, step > 0 || k > 0);
+        stage.multiply(width, accumulators[atom], atom, k, step > 0 || k > 0);
       }
     }
     wgmma_commit();
@@ -102,46 +111,14 @@ DEVICE void multiply_tile(Accumulators& accumulators, Pipeline& pipeline, const 
   }
   order.arrive(lane);
   wgmma_wait<0>();
-  fence_accumulators(accumulators);
   if (kOverlap) release_stage(held, lane);
-}
-
-// The FP8 MMA keeps only about 14 bits of its sums, so they are added up in fp32 every kPromoteK.
-// While one warpgroup adds, another has the tensor cores.
-DEVICE void multiply_tile_promoting(Accumulators& accumulators, Pipeline& pipeline,
-                                    const OrderBarrier& order, TileCoord offset, int k_tiles,
-                                    int lane) {
-  AtomAccumulators partial;
-#pragma unroll 1
-  for (int step = 0; step < k_tiles; ++step, pipeline.advance()) {
-    const Stage stage(pipeline, offset);
-    pipeline.wait_until_full();
-    constexpr int kRuns = Config::kTileK / Config::kPromoteK * kAtomsM;
 #pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-      const int atom = run % kAtomsM, first_k = run / kAtomsM * Config::kPromoteK;
-      fence_accumulators(partial);
-      wgmma_fence();
+  for (int atom = 0; atom < kAtomsM; ++atom) {
+    fence_accumulators(accumulators[atom]);
 #pragma unroll
-      for (int k = 0; k < Config::kPromoteK; k += kAtomK) {
-        stage.multiply(partial, atom, first_k + k, k > 0);
-      }
-      wgmma_commit();
-      // The scales are read while the WGMMAs run.
-      AtomScales scales;
-      if constexpr (Config::kBlockScales) {
-        scales.read(scale_set(pipeline, run / kAtomsM), {offset.m + atom * kAtomStrideM, offset.n},
-                    lane);
-      }
-      wgmma_wait<0>();
-      fence_accumulators(partial);
-      if (run == kRuns - 1) release_stage(pipeline.empty_barrier(), lane);
+    for (int i = 0; i < kWidth / 2; ++i) result[atom][i] = accumulators[atom][i];
+    // The rest is never stored. Left undefined, it would make ptxas serialise the WGMMAs.
 #pragma unroll
-      for (int i = 0; i < Config::kAtomN / 2; ++i) {
-        accumulators[atom][i] +=
-            Config::kBlockScales ? partial[i] * scales.of_accumulator(i) : partial[i];
-      }
-    }
+    for (int i = kWidth / 2; i < Config::kAtomN / 2; ++i) asm volatile("" : "=f"(result[atom][i]));
   }
-  order.arrive(lane);
 }

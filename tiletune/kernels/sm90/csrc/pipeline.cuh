@@ -89,25 +89,29 @@ struct OrderBarrier {
   }
 };
 
-DEVICE void init_barriers(Pipeline pipeline) {
-  for (int i = 0; i < Config::kStages; ++i, pipeline.advance()) {
-    // One thread loads the tiles, and with block scales a warp loads those.
-    mbarrier_init(pipeline.full_barrier(), Config::kBlockScales ? 1 + 32 : 1);
-    mbarrier_init(pipeline.empty_barrier(), kGroupWarps * kClusterSize);
+// The CTAs that multicast into this one: those in its row or its column of the cluster.
+constexpr int kPeers = Config::kClusterM + Config::kClusterN - 1;
+
+// By one whole warp.
+DEVICE void init_barriers(Pipeline pipeline, int lane, int scale_arrivals) {
+  for (pipeline.stage = lane; pipeline.stage < Config::kStages; pipeline.stage += 32) {
+    mbarrier_init(pipeline.full_barrier(), 1 + scale_arrivals);
+    mbarrier_init(pipeline.empty_barrier(), kGroupWarps * kPeers);
   }
-  if constexpr (Config::kConsumerGroups > 1) {
-    for (int group = 0; group < Config::kConsumerGroups; ++group) {
-      mbarrier_init(pipeline.order_barrier(group), kGroupWarps);
-    }
+  if (Config::kConsumerGroups > 1 && lane < Config::kConsumerGroups) {
+    mbarrier_init(pipeline.order_barrier(lane), kGroupWarps);
   }
   fence_mbarrier_init();
 }
 
-// Multicast writes into other CTAs, so every producer of the cluster hears from every warp.
+// Multicast writes into other CTAs, so each peer's producer hears from every warp.
 DEVICE void release_stage(u32 empty_barrier, int lane) {
   if constexpr (kClusterSize == 1) {
     if (lane == 0) mbarrier_arrive(empty_barrier);
   } else {
-    if (lane < kClusterSize) mbarrier_arrive_in_cta(empty_barrier, lane);
+    const TileCoord own = coord_in_cluster();
+    const bool is_peer = kPeers == kClusterSize || lane % Config::kClusterM == own.m ||
+                         lane / Config::kClusterM == own.n;
+    if (lane < kClusterSize && is_peer) mbarrier_arrive_in_cta(empty_barrier, lane);
   }
 }

@@ -12,8 +12,13 @@ DEVICE bool elect_one() {
   return elected;
 }
 
-DEVICE void cluster_sync() {
-  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// Barrier 0 is that of __syncthreads.
+DEVICE void warpgroup_sync(int warpgroup) {
+  asm volatile("bar.sync %0, 128;" ::"r"(1 + warpgroup) : "memory");
 }
 
 template <int kRegisters>
@@ -84,6 +89,12 @@ DEVICE void stmatrix(u32 to, u32 first, u32 second, u32 third, u32 fourth) {
                : "memory");
 }
 
+DEVICE void stmatrix_trans(u32 to, u32 first, u32 second, u32 third, u32 fourth) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to),
+               "r"(first), "r"(second), "r"(third), "r"(fourth)
+               : "memory");
+}
+
 DEVICE void store_shared(u32 to, float2 pair) {
   asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(pair.x), "f"(pair.y) : "memory");
 }
@@ -103,11 +114,10 @@ DEVICE float2 load_from_l2(const float2* from) {
 }
 
 // With programmatic dependent launch (PDL), a kernel may start while the one before it in the
-// stream still runs. It must not touch global memory before this wait.
-DEVICE void griddepcontrol_wait() {
-  if constexpr (Config::kDependentLaunch) asm volatile("griddepcontrol.wait;" ::: "memory");
-}
+// stream still runs. It must not touch global memory before this wait, which after a plain launch
+// returns at once.
+DEVICE void griddepcontrol_wait() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
 DEVICE void griddepcontrol_launch_dependents() {
-  if constexpr (Config::kDependentLaunch) asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.launch_dependents;");
 }

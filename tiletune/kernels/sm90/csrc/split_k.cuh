@@ -6,8 +6,7 @@
 
 #pragma once
 
-#include "mainloop.cuh"
-#include "output.cuh"
+#include "results.cuh"
 
 constexpr int kReduceThreads = 128;
 
@@ -26,41 +25,76 @@ struct PartialSums {
 
 // For each of a lane's pairs: visit(row, the lane's first column, the step from it, left, right).
 template <class Visitor>
-DEVICE void for_each_pair(TileOrigin origin, const Accumulators& accumulators, int lane,
-                          Visitor visit) {
+DEVICE void for_each_pair(TileOrigin origin, const Results& results, Visitor visit) {
 #pragma unroll
-  for (int half = 0; half < 2 * kAtomsM; ++half) {
-    const int row = origin.m + half / 2 * kAtomStrideM + half % 2 * 8 + lane / 4;
+  for (int atom = 0; atom < kAtomsM; ++atom) {
 #pragma unroll
-    for (int column = 0; column < Config::kAtomN; column += 8) {
-      const float* pair = &accumulators[half / 2][column / 2 + half % 2 * 2];
-      visit(row, origin.n + lane % 4 * 2, column, pair[0], pair[1]);
+    for (int group = 0; group < Config::kAtomN / 8; ++group) {
+      const Quad quad = results.at(atom, group);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        visit(origin.m + atom * kAtomStrideM + half * 8 + results.lane / 4,
+              origin.n + results.lane % 4 * 2, 8 * group, quad.values[half][0],
+              quad.values[half][1]);
+      }
     }
   }
 }
 
+// With swap_ab, a pair lies in two rows of D. Before `end`: visit(D's row, D's column, the sum).
+template <class Visitor>
+DEVICE void for_each_element(TileOrigin origin, TileCoord end, const Results& results,
+                             Visitor visit) {
+  for_each_pair(origin, results, [&](int row, int first, int step, float left, float right) {
+    const int room = row < end.m ? end.n - first : 0;
+    if (step < room) visit(first + step, row, left);
+    if (step + 1 < room) visit(first + step + 1, row, right);
+  });
+}
+
 struct SplitEpilogue {
   PartialSums partial_sums;
+  u32 split;
+  int width;
 
-  DEVICE void store(const Output& output, TileOrigin origin, const Accumulators& accumulators,
-                    int lane) const {
-    if (split_count() == 1) {
-      for_each_pair(origin, accumulators, lane,
-                    [&](int row, int first, int step, float left, float right) {
-                      output.store<false>(output.line(origin.batch, row, first), step, left, right);
-                    });
-      return;
+  DEVICE void store(const Output& output, TileOrigin origin, const Results& results, int) const {
+    if constexpr (Config::kSwapped) {
+      store_transposed(output, origin, results);
+    } else {
+      store_pairs(output, origin, results);
     }
-    float2* own = partial_sums.of_split(split_index());
-    for_each_pair(
-        origin, accumulators, lane, [&](int row, int first, int step, float left, float right) {
-          float2* line =
-              own + (origin.batch * output.m + row) * partial_sums.pairs_per_row + first / 2;
-          if (row < output.m && step < output.n - first) line[step / 2] = {left, right};
-        });
   }
 
-  DEVICE void drain(int) const {}
+  DEVICE void store_pairs(const Output& output, TileOrigin origin, const Results& results) const {
+    if (__builtin_expect(split_count() == 1, false)) {
+      for_each_pair(origin, results, [&](int row, int first, int step, float left, float right) {
+        output.store<false>(output.line(origin.batch, row, first), step, left, right);
+      });
+      return;
+    }
+    float2* own = partial_sums.of_split(split);
+    for_each_pair(origin, results, [&](int row, int first, int step, float left, float right) {
+      float2* line = own + (origin.batch * output.m + row) * partial_sums.pairs_per_row + first / 2;
+      if (row < output.m && step < output.n - first) line[step / 2] = {left, right};
+    });
+  }
+
+  DEVICE void store_transposed(const Output& output, TileOrigin origin,
+                               const Results& results) const {
+    const TileCoord end{output.n, min(origin.n + width, output.m)};
+    if (__builtin_expect(split_count() == 1, false)) {
+      for_each_element(origin, end, results, [&](int row, int column, float sum) {
+        store_pair<false>(output.d + output.line(origin.batch, row, column).offset, 1, {sum, 0});
+      });
+      return;
+    }
+    float* own = &partial_sums.of_split(split)->x;
+    for_each_element(origin, end, results, [&](int row, int column, float sum) {
+      own[(origin.batch * output.m + row) * 2 * partial_sums.pairs_per_row + column] = sum;
+    });
+  }
+
+  DEVICE void drain() const {}
 };
 
 // One thread for each pair of D.
@@ -80,6 +114,7 @@ DEVICE void reduce_pair(PartialSums partial_sums, int splits, u32 index, Output 
 #pragma unroll
     for (const float2 pair : loaded) total.x += pair.x, total.y += pair.y;
   }
-  if constexpr (Config::kEpiloguePrefetch) output.scale = 1;
+  // The splits have applied the scales.
+  output.scale = 1;
   output.store<false>(output.line(row / output.m, row % output.m, column), 0, total.x, total.y);
 }

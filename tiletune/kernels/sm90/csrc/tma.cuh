@@ -64,14 +64,15 @@ DEVICE void tma_multicast(u32 to, const TensorMap& map, Box box, u32 barrier, u1
 }
 
 DEVICE void tma_store(const TensorMap& map, Box box, u32 from) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"
-      "cp.async.bulk.commit_group;" ::BOX_OPERANDS,
-      "r"(from)
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::
+                   BOX_OPERANDS,
+               "r"(from)
+               : "memory");
 }
 
-// Waits until all but this thread's newest kPending stores have read their shared memory.
+DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Waits until all but this thread's newest kPending groups of stores have read their shared memory.
 template <int kPending>
 DEVICE void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
