@@ -11,9 +11,10 @@ MAX_TOKENS = 2**20
 # Up to this M, every problem is one tile tall and takes about the same time.
 FEWEST_DISTINCT_TOKENS = 16
 
-# Each of these favours a different kind of kernel. 1,536 avoids the wave quantization of the powers
-# of two.
-_SEARCHED_TOKENS = (16, 32, 64, 128, 256, 512, 1024, 1536, 4096)
+# Each of these favours a different kind of kernel.
+_SEARCHED_TOKENS = (16, 32, 64, 128, 256, 512, 1024, 4096)
+# Here a GEMM has few waves, so the best tile changes more than once between powers of two.
+_TOKENS_BETWEEN_POWERS = (96, 192, 384, 768, 1536)
 
 
 class Layer(NamedTuple):
@@ -80,4 +81,5 @@ class TokenRange(NamedTuple):
         powers = (
             FEWEST_DISTINCT_TOKENS << doublings for doublings in range(self.last.bit_length())
         )
-        return sorted({*self, *self.searched, *(m for m in powers if self.first < m < self.last)})
+        inside = (m for m in (*powers, *_TOKENS_BETWEEN_POWERS) if self.first < m < self.last)
+        return sorted({*self, *self.searched, *inside})

@@ -28,6 +28,8 @@ _STEPS_PER_DOUBLING = 16
 _WIDEST_BRACKET = 4
 # An estimate is no better than this, so a smaller lead starts no new span.
 _LEAST_LEAD = 1.01
+# Between two sizes, cuBLAS's padding and wave quantization put it above the line that joins them.
+_CUBLAS_ABOVE_LINE = 1.02
 
 
 class FinalTimes(NamedTuple):
@@ -135,11 +137,8 @@ class DispatchTable:
         """In order. An M that is in none has no measurement near it."""
         pieces = [KernelRange(m, m, self._choose(final)) for m, final in self.finals.items()]
         for gap in self.gaps():
-            before, brackets = self._choose(self.finals[gap[0]]), self._brackets(*gap)
-            for first, last in steps_between(*gap) if brackets else ():
-                # Ours take as long at a step's first M as at its last, but cuBLAS may not.
-                ours = {c: self._estimate_us(c, bracket, last) for c, bracket in brackets.items()}
-                estimate = FinalTimes(ours, self._estimate_cublas_us(gap, first))
+            before = self._choose(self.finals[gap[0]])
+            for (first, last), estimate in self._estimates(gap):
                 before = self._choose(estimate, before)
                 pieces.append(KernelRange(first, last, before))
         joined: list[KernelRange] = []
@@ -149,6 +148,16 @@ class DispatchTable:
             else:
                 joined.append(piece)
         return joined
+
+    def contenders(self, gap: tuple[int, int], margin: float) -> list[Config]:
+        """The kernels that are estimated within `margin` of our best somewhere in a gap."""
+        close = (
+            config
+            for _, (times_us, _) in self._estimates(gap)
+            for config, time_us in times_us.items()
+            if time_us <= margin * min(times_us.values())
+        )
+        return list(dict.fromkeys(close))
 
     def report(self) -> LayerReport:
         spans = []
@@ -172,6 +181,13 @@ class DispatchTable:
             if time_us <= (final.cublas_us or inf)
         }
         return min(ahead, key=ahead.__getitem__, default=None)
+
+    def _estimates(self, gap: tuple[int, int]) -> Iterator[tuple[tuple[int, int], FinalTimes]]:
+        """Each step of a gap, with the times at its last M."""
+        brackets = self._brackets(*gap)
+        for first, last in steps_between(*gap) if brackets else ():
+            ours = {c: self._estimate_us(c, bracket, last) for c, bracket in brackets.items()}
+            yield (first, last), FinalTimes(ours, self._estimate_cublas_us(gap, last))
 
     def _brackets(self, low: int, high: int) -> dict[Config, tuple[int, int]]:
         """For each kernel that may serve a gap, the nearest sizes around it where it was timed."""
@@ -203,7 +219,7 @@ class DispatchTable:
 
     def _estimate_cublas_us(self, gap: tuple[int, int], m: int) -> float | None:
         ends = [time_us for end in gap if (time_us := self.finals[end].cublas_us)]
-        return _between(ends, gap, m) if ends else None
+        return _CUBLAS_ABOVE_LINE * _between(ends, gap, m) if ends else None
 
 
 def _between(values: Sequence[float], ends: tuple[int, int], m: int) -> float:
