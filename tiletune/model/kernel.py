@@ -74,9 +74,13 @@ class FittedTensorMap(TensorMap):
 
     sharers: int
 
+    @property
+    def row_step(self) -> int:
+        """Each share must start on 128 bytes of shared memory."""
+        return _TMA_SHARED_ALIGNMENT // self.swizzle_bytes
+
     def rows_of_box(self, matrix_rows: int, tile_rows: int) -> int:
-        step = _TMA_SHARED_ALIGNMENT // self.swizzle_bytes
-        return ceil(tile_rows / (step * self.sharers)) * step
+        return ceil(tile_rows / (self.row_step * self.sharers)) * self.row_step
 
 
 Argument = Pointer | Extent | Factor | Workspace | TensorMap | ShrinkingTensorMap | FittedTensorMap

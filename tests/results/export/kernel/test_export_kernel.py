@@ -2,8 +2,10 @@
 
 import ctypes
 import json
+import re
 import subprocess
 from dataclasses import replace
+from itertools import product, starmap
 
 import pytest
 
@@ -13,6 +15,7 @@ from tests.support.stand_in import STAND_IN
 from tests.support.store import SHAPE, SM90, made_up_job
 from tiletune.cuda.toolchain import cute_folders, find_nvcc
 from tiletune.model.problem import Problem
+from tiletune.model.tile_fitting import fitted_rows
 
 SMALL = {"tile_m": 16, "tile_n": 48, "atom_layout": "1x1x1"}
 CASES = {
@@ -39,16 +42,35 @@ CASES = {
     ),
     "tf32": ("130x100x68", {"tile_n": 48, "tile_k": 32}, {"dtype": "tf32"}),
     "ampere": ("127x255x62", {"tile_m": 64, "copy_bits": 32}, {"family": "sm80"}),
+    # A launch narrows this tile to 40 rows, of which each CTA of the cluster loads half.
+    "swapped": (
+        "77x330x272",
+        {"swap_ab": "yes", "tile_n": 48, "tile_k": 128, "cluster": "2x1", "edges": "overlap"},
+        {"dtype": "e4m3", "epilogue": "fast_accum,bias", "batch": 2},
+    ),
+}
+# CUTLASS has no such kernels.
+GATED_CASES = {
+    "gated": (
+        "130x416x272",
+        {"tile_n": 32, "tile_k": 128},
+        {"dtype": "e4m3", "epilogue": "block_scales,swiglu", "batch": 2},
+    ),
+    "both": (
+        "21x202x72",
+        {"swap_ab": "yes", "tile_n": 32, "atom_layout": "1x1x1"},
+        {"epilogue": "geglu"},
+    ),
 }
 INVALID_VALUE = 1
 
 
-def export_cases(folder, suffix):
+def export_cases(folder, suffix, cases=CASES):
     return {
         name: tiletune.export_kernel(
             folder / f"{name}{suffix}", shape=shape, knobs=knobs, db=folder / "none.db", **options
         )
-        for name, (shape, knobs, options) in CASES.items()
+        for name, (shape, knobs, options) in cases.items()
     }
 
 
@@ -62,7 +84,7 @@ def run_host_program(folder, source):
 def library(tmp_path_factory):
     """All in one, as no two exports may clash."""
     folder = tmp_path_factory.mktemp("exports")
-    sources = [each.path for each in export_cases(folder, ".cu").values()]
+    sources = [each.path for each in export_cases(folder, ".cu", CASES | GATED_CASES).values()]
     return build_library(folder / "all.so", sources)
 
 
@@ -103,6 +125,36 @@ def test_the_launcher_refuses_misaligned_scales(library, name, pointers):
     assert launch(*addresses, 40, 200, 1040, 1, None, None) == INVALID_VALUE
 
 
+@pytest.mark.parametrize(("name", "pointers", "n"), [("both", 3, 201), ("gated", 5, 400)])
+def test_the_launcher_refuses_an_n_that_its_gate_cannot_halve(library, name, pointers, n):
+    launch = ctypes.CDLL(str(library))[f"tiletune_{name}"]
+    assert launch(*[ctypes.c_void_p(256)] * pointers, 40, n, 272, 1, None, None) == INVALID_VALUE
+    assert "D[M,N/2]" in (library.parent / f"{name}.cu").read_text()
+
+
+def test_the_launcher_fits_its_tile_as_python_does(library, tmp_path):
+    source = (library.parent / "swapped.cu").read_text()
+    function = re.search(r"(?ms)^int fitted_rows.*?^}", source)[0]
+    box_rows = re.search(r"&a_map, a, k, m, batch, \d+, (.*),", source)[1]
+    _, knobs, _ = CASES["swapped"]
+    launch = SM90.launch(SM90.config(**knobs), "sm90", Problem.parse("8x8x16", dtype="e4m3"))
+    cases = list(product((*range(1, 9000, 97), 2**30), (40, 192), (256,), (1, 48, 224), (1, 66)))
+    program = f"""#include <cstdint>
+        #include <cstdio>
+        {function}
+        const int kCases[][5] = {{{", ".join(str(value) for case in cases for value in case)}}};
+        int main() {{
+          for (const auto& [rows, least, most, across, at_once] : kCases) {{
+            const int tile_rows = fitted_rows(rows, least, most, across, at_once);
+            printf("%d %d\\n", tile_rows, {box_rows});
+          }}
+        }}"""
+    expected = [
+        f"{rows} {launch.arguments[1].rows_of_box(0, rows)}" for rows in starmap(fitted_rows, cases)
+    ]
+    assert run_host_program(tmp_path, program).splitlines() == expected
+
+
 def test_the_source_gives_the_layout_of_its_scales(library):
     rows, blocks = ((library.parent / f"{name}.cu").read_text() for name in ("rows", "blocks"))
     assert "b_scale[batch][N]" in rows
@@ -110,9 +162,9 @@ def test_the_source_gives_the_layout_of_its_scales(library):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", CASES | GATED_CASES)
 def test_an_exported_kernel_verifies(library, bench, name):
-    shape, _, options = CASES[name]
+    shape, _, options = (CASES | GATED_CASES)[name]
     variant = {key: value for key, value in options.items() if key != "family"}
     bench.prepare(Problem.parse(shape, **variant), seed=0)
     assert ExportedLauncher(bench, library, f"tiletune_{name}").failure() is None
@@ -140,6 +192,12 @@ def test_cute_and_cutlass_take_the_types(tmp_path):
         "blocks": (256, 48 * 64 * 4, "Mainloop::ScaleMsPerTile == 128 && !Mainloop::NMajorSFB"),
         "tf32": (256, 48 * 32 * 4, "size<1>(CutlassTile{}) == 64"),
         "ampere": (128, 128 * 64 * 3, "size(GmemCopy{}) == 128"),
+        "swapped": (
+            128,
+            96 * 128 * 4,
+            "size<1>(ClusterShape{}) == 2 && std::is_same_v<KernelSchedule, "
+            "cutlass::gemm::KernelTmaWarpSpecializedPingpongFP8FastAccum>",
+        ),
     }
     source = "".join(
         f"""#include "{name}.hpp"
@@ -162,6 +220,9 @@ def test_cute_and_cutlass_take_the_types(tmp_path):
     notes = "\n".join(exported["blocks"].notes)
     assert all(f"{k}: CUTLASS's block scales need 128" in notes for k in ("tile_n=48", "tile_k=64"))
     assert "stages=4" in notes
+    assert "swap_ab=yes: CUTLASS cannot fit its tile to M, so it takes 64x96" in "".join(
+        exported["swapped"].notes
+    )
 
 
 def test_a_size_gives_its_winner_and_a_prediction_says_so(tuned, db, tmp_path, cli):
@@ -183,15 +244,16 @@ def test_a_shipped_winner_says_so_and_can_be_named_by_its_id(db, tmp_path):
 def test_both_tables_hold_each_sizes_winner(tuned, db, tmp_path):
     tiletune.export_kernel(tmp_path / "best.json", db=db)
     entries = json.loads((tmp_path / "best.json").read_text())["entries"]
-    assert [(e["m"], e["dtype"], e["cublas_us"]) for e in entries] == [
-        (512, "bf16", 6),
-        (64, "f16", None),
+    assert [(e["m"], e["dtype"], e["cublas_us"], e["timed_in"]) for e in entries] == [
+        (512, "bf16", 6, "final"),
+        (64, "f16", None, "search"),
     ]
     tiletune.export_kernel(tmp_path / "best.hpp", format="table", db=db)
     program = """#include <iostream>
         #include "best.hpp"
         using namespace tiletune_best;
         static_assert(!find(64, 64, 64) && find(64, 64, 64, "f16, B N-major")->tile_n == 256);
+        static_assert(find(512, 512, 512)->timed_in == "final" && !find(512, 512, 512)->swap_ab);
         int main() { std::cout << kGpu << " " << find(512, 512, 512)->config_id; }"""
     assert run_host_program(tmp_path, program) == f"{STAND_IN.name} {tuned.id}"
 
@@ -213,6 +275,7 @@ def test_a_table_is_of_one_gpu_model(tuned, db, tmp_path):
         (["out.cu", "--set=stages=3", "--shape=8x8x7"], "row pitch"),
         (["out.cu", "--set=stages=3", "--family=sm80", "--dtype=e4m3"], "K-major bf16"),
         (["out.cu", "--set=stages=3", "--config=abc"], "one way"),
+        (["out.hpp", "--set=stages=3", "--epilogue=swiglu"], "no swiglu epilogue"),
         (["out.json", "--set=stages=3"], "takes no config"),
     ],
 )

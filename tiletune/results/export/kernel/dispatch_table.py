@@ -7,7 +7,7 @@ from tiletune.model.problem import Problem
 from tiletune.results.export.kernel.rendering import render
 from tiletune.results.ranking import Result
 
-_JSON_FIELDS = ("config_id", "family", "config", "time_us", "cublas_us")
+_JSON_FIELDS = ("config_id", "family", "config", "time_us", "cublas_us", "timed_in")
 
 
 def json_table(results: Sequence[Result]) -> str:

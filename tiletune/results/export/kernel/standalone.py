@@ -13,6 +13,7 @@ from tiletune.model.kernel import (
     Argument,
     Extent,
     Factor,
+    FittedTensorMap,
     Pointer,
     ShrinkingTensorMap,
     TensorMap,
@@ -21,9 +22,11 @@ from tiletune.model.kernel import (
 from tiletune.model.kinds.dense import Dense
 from tiletune.model.operation import ELEMENT_BYTES
 from tiletune.model.problem import MAX_EXTENT
+from tiletune.model.tile_fitting import FIXED_COST_ROWS, TILE_ROW_STEP
 from tiletune.results.export.kernel.rendering import render
 
 _OPERAND_TYPES = {"bf16": "__nv_bfloat16", "f16": "__half", "e4m3": "__nv_fp8_e4m3"}
+_ACTIVATIONS = {"swiglu": "silu", "geglu": "gelu", "geglu_tanh": "gelu_tanh"}
 
 
 def standalone_source(
@@ -60,6 +63,11 @@ def standalone_source(
         row_multiple=row_bytes // ELEMENT_BYTES[operation.dtype],
         most_extent=MAX_EXTENT,
         least_k=(launch.splits - 1) * description.tile[2] + 1,
+        activation=_ACTIVATIONS[operation.gate] if operation.gate else None,
+        # With block scales, up must start where a span of columns with one scale does.
+        n_multiple=2 * (description.gate_scale_span or 1),
+        tile_row_step=TILE_ROW_STEP,
+        fixed_cost_rows=FIXED_COST_ROWS,
     )
 
 
@@ -103,19 +111,28 @@ def _variable(argument: Argument, parameters: dict[str, str]) -> str:
 def _extents(operand: str, operation: Dense) -> tuple[str, str]:
     """The contiguous axis, then the other."""
     if operand == "d":
-        return "n", "m"
+        return "n / 2" if operation.gate else "n", "m"
     side, major = ("m", operation.a_major) if operand == "a" else ("n", operation.b_major)
     return ("k", side) if major == "k" else (side, "k")
 
 
 def _encoding(tensor_map: TensorMap, operation: Dense) -> dict[str, object]:
     dtype = operation.out_dtype if tensor_map.operand == "d" else operation.dtype
-    extents, rows = _extents(tensor_map.operand, operation), tensor_map.box_rows
-    shrinks = isinstance(tensor_map, ShrinkingTensorMap)
+    extents = _extents(tensor_map.operand, operation)
     return {
         **vars(tensor_map),
-        "box_rows": f"std::min({rows}, {extents[1]})" if shrinks else rows,
+        "box_rows": _rows_of_box(tensor_map, extents[1]),
         "extents": ", ".join(extents),
         "type": TMA_TYPES[dtype],
         "swizzle": TMA_SWIZZLES[tensor_map.swizzle_bytes],
     }
+
+
+def _rows_of_box(tensor_map: TensorMap, matrix_rows: str) -> str:
+    """`TensorMap.rows_of_box`, as a C++ expression."""
+    if isinstance(tensor_map, FittedTensorMap):
+        step = tensor_map.row_step
+        return f"((tile_rows - 1) / {step * tensor_map.sharers} + 1) * {step}"
+    if isinstance(tensor_map, ShrinkingTensorMap):
+        return f"std::min({tensor_map.box_rows}, {matrix_rows})"
+    return str(tensor_map.box_rows)
