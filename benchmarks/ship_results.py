@@ -48,7 +48,7 @@ from tiletune.search.job.spec.job_spec import JobSpec
 from tiletune.search.refresh import resolve_refresh
 from tiletune.search.refreshing import LEADERS, changed_sizes, refresh_sizes
 
-_PREDICTED = 6
+_PREDICTED = 12
 # So many of a size's best tile shapes are tried at every split of K that could pay.
 _RESPLIT = 4
 _MOST_WAVES_WHEN_SPLIT = 2

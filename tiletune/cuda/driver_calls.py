@@ -4,6 +4,7 @@ import ctypes
 import weakref
 from collections.abc import Mapping
 from functools import lru_cache
+from math import prod
 from typing import Any, NamedTuple
 
 from cuda.bindings import driver
@@ -63,7 +64,7 @@ class Function:
     """A binary, loaded for the current context's GPU. It launches in any context of that GPU."""
 
     def __init__(self, cubin: bytes, launch: Launch, sm_count: int) -> None:
-        self.launch = launch
+        self.launch, self.sm_count = launch, sm_count
         self._library = checked(driver.cuLibraryLoadData(cubin, None, None, 0, None, None, 0))
         weakref.finalize(self, driver.cuLibraryUnload, self._library).atexit = False
         self.kernel = self._kernel(launch.entry)
@@ -134,6 +135,10 @@ class Launcher:
             threads = launch.reduction.threads
             config = _launch_config((-(-output_pairs(problem) // threads), 1), threads, 0)
             self._add_launch(config, function.reduction, launch.reduction.arguments, addresses)
+        self._starts_early = launch.dependent and not pdl.harms(
+            problem, prod(grid) / function.sm_count
+        )
+        self._launches[0][0].numAttrs = int(self._starts_early)
 
     def set_addresses(self, addresses: tuple[int, ...]) -> None:
         """Points the launch at other matrices of the same sizes, in the order of `Addresses`."""
@@ -157,12 +162,13 @@ class Launcher:
 
     def _capture(self, stream: int) -> None:
         first = self._launches[0][0]
-        # Split-K was measured to be faster with PDL wherever it stands.
-        first.numAttrs = int(len(self._launches) > 1 or pdl.pays_in_graph(stream))
+        if not pdl.follows_early_trigger(stream):
+            # Only split-K was measured to gain from PDL there.
+            first.numAttrs = int(len(self._launches) > 1)
         try:
             self._queue()
         finally:
-            first.numAttrs = 1
+            first.numAttrs = int(self._starts_early)
         pdl.note_captured(stream)
 
     def _queue(self) -> None:

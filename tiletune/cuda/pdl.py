@@ -9,7 +9,11 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from tiletune.model.problem import Problem
+
 _PROGRAMMATIC = driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+_NEARLY_ALL = 0.9
+_STREAMING_BYTES = 16 * 1024**2
 
 # For each stream, the capture and the node of the last kernel that was noted there.
 _last_captured: dict[int, tuple[int, ...]] = {}
@@ -22,11 +26,20 @@ def attribute() -> driver.CUlaunchAttribute:
     return allowed
 
 
+def harms(problem: Problem, share_of_sms: float) -> bool:
+    """Whether an early start would slow a kernel whose grid takes this share of the SMs.
+
+    Its CTAs then go to whichever SMs are free first, and not evenly to the GPCs. Streaming from
+    memory, that was measured to cost 10% to 20%.
+    """
+    return share_of_sms < _NEARLY_ALL and problem.bytes > _STREAMING_BYTES
+
+
 def is_capturing(stream: int) -> bool:
     return bool(driver.cuStreamIsCapturing(stream)[1])
 
 
-def pays_in_graph(stream: int) -> bool:
+def follows_early_trigger(stream: int) -> bool:
     """Whether the kernel before is one of ours, or was itself launched with PDL."""
     capture, nodes = _capture_end(stream)
     is_ours = _last_captured.get(stream) == (capture, *map(int, nodes))

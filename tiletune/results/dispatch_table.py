@@ -219,7 +219,11 @@ class DispatchTable:
 
     def _estimate_cublas_us(self, gap: tuple[int, int], m: int) -> float | None:
         ends = [time_us for end in gap if (time_us := self.finals[end].cublas_us)]
-        return _CUBLAS_ABOVE_LINE * _between(ends, gap, m) if ends else None
+        if not ends:
+            return None
+        # At some sizes cuBLAS picks a far slower kernel, which says nothing of their neighbours.
+        most_us = min(ends[0] * m / gap[0], ends[-1])
+        return _CUBLAS_ABOVE_LINE * min(_between(ends, gap, m), most_us)
 
 
 def _between(values: Sequence[float], ends: tuple[int, int], m: int) -> float:

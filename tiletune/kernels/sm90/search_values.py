@@ -16,7 +16,7 @@ Values = dict[str, tuple[KnobValue, ...]]
 FOR_RAGGED_SIZES: KnobValues = {"edges": ("overlap",)}
 
 _SMS = ARCHITECTURES["sm90"].usual_sm_count
-_TYPICAL_TILE, _SHORT_TILES = 128, (16, 32, 64)
+_SHORT_TILES, _TYPICAL_TILE, _WIDEST_TILE = (16, 32, 64), 128, 256
 _MOST_ROWS_WITH_COSTLY_EDGES = 1024
 # 7 and 15 fill the 120 SMs that clusters of four or more can use.
 _SPLITS = (1, 2, 3, 4, 7, 8, 15, 16, 32)
@@ -51,7 +51,7 @@ _MOST_ASPECT_FOR_LARGE_CLUSTERS = 8
 _FOR_FITTED_TILES: KnobValues = {
     "swap_ab": ("yes",),
     "tile_m": (64, 128, 192, 256),
-    "tile_n": (48, 64, 80, 96, 128, 160, 192, 256),
+    "tile_n": (48, 64, 80, 96, 128, 160, 192, 208, 256),
     "atom_layout": ("1x1x1", "2x1x1", "3x1x1"),
     "stages": (4, 5, 6, 7, 8, 12),
     "cluster": ("1x1", "1x2"),
@@ -86,7 +86,8 @@ def values_for_a_range(problem: Problem) -> Values:
     if _can_swap(problem):
         values |= {**_FOR_FITTED_TILES, "tile_k": values["tile_k"][:1]}
     # Past one wave, a tile's weights must stay in L2 for the tiles of later tokens.
-    is_read_once = problem.m <= 2 * _TYPICAL_TILE or _typical_tiles(problem) <= _SMS
+    down = ceil(problem.m / _WIDEST_TILE)
+    is_read_once = down == 1 or down * ceil(problem.n / _TYPICAL_TILE) <= _SMS
     return values | {"l2_policy": ("evict_first" if is_read_once else "normal",)}
 
 

@@ -18,8 +18,8 @@ Candidates = dict[Problem, list[Config]]
 _REACH = 2
 # Up to this M a GEMM only waits for its weights, and the searches' winners serve every size.
 _MOST_TOKENS_WITHOUT_SEEDS = 64
-# The cost model's choices are taken at this many sizes in each gap of the ladder.
-_PROBES, _SEEDS_PER_PROBE = 3, 3
+# The cost model's choices are taken at the ends of this many parts of each gap in the ladder.
+_PARTS, _SEEDS_PER_PROBE = 3, 3
 # An estimate within a gap can be off by about this factor.
 _CONTENDER_MARGIN = 1.06
 
@@ -30,7 +30,7 @@ def candidates_on_ladder(job: ResolvedJob, table: DispatchTable, tokens: TokenRa
     found = {m: _winners_near(m, winners) for m in tokens.ladder}
     for low, high in pairwise(tokens.ladder):
         if high > _MOST_TOKENS_WITHOUT_SEEDS and table.layer.operation.takes_any_m:
-            probes = (low + (high - low) * part // _PROBES for part in range(1, _PROBES + 1))
+            probes = (low + max(1, (high - low) * part // _PARTS) for part in range(_PARTS + 1))
             seeds = [config for m in probes for config in _seeds(job, table, tokens, m)]
             # A kernel serves a gap only if it was timed on both sides.
             found[low] += seeds
