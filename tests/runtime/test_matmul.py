@@ -44,6 +44,15 @@ def test_every_layout_of_x_reaches_the_kernel_dense_and_aligned(crown, driver):
     assert len(driver.workspaces) == len(inputs) + 1
 
 
+def test_each_m_of_a_swapped_kernel_gets_its_own_tile_rows(crown, driver):
+    crown({"swap_ab": "yes", "tile_n": 32}, *(f"{m}x{N}x{K}" for m in (48, 64)), cublas_us=99)
+    w, driver.is_swapped = integers(N, K), True
+    for x in (integers(48, K), integers(64, K), integers(48, K)):
+        assert torch.equal(tiletune.matmul(x, w), expected(x, w))
+    # Two tiles cover N, so a wave of the stand-in's four SMs has two along M.
+    assert driver.tile_rows == [24, 32, 24]
+
+
 def test_a_bias_takes_a_kernel_that_was_tuned_with_one(crown, driver):
     x, w, bias = integers(16, K), integers(N, K), integers(2 * N)[::2]
     crown(SHORT, RANGE[1])

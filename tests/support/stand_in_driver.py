@@ -5,7 +5,7 @@ A launch multiplies what its arguments point at, laid out as the kernels read it
 
 import ctypes
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 
 import torch
 from cuda.bindings import driver
@@ -18,7 +18,10 @@ from tiletune.runtime.integrations import patching
 
 SUCCESS = driver.CUresult.CUDA_SUCCESS
 MEMORY_NODE = 4096
-_ARGUMENTS = ("a", "b", "d_map", "workspace", "d", "c", "bias", "a_scale", "b_scale")
+_ARGUMENTS = ("a", "b", "d_map", "workspace", "tile_rows", "d", "c", "bias", "a_scale", "b_scale")
+_ARGUMENTS += ("alpha", "beta", "m", "n", "k", "batch")
+_NUMBERS = ("tile_rows", "alpha", "beta", "m", "n", "k", "batch")
+_CAPTURED_GRAPH = 1
 _DOING_NOTHING = (
     *("cuKernelSetAttribute", "cuCtxPopCurrent", "cuLibraryUnload", "cuMemFreeAsync"),
 )
@@ -38,6 +41,13 @@ class State:
     dtype: torch.dtype = torch.bfloat16
     scales: str | None = None
     gate: str | None = None
+    # Whether the next launch takes B's tensor map first.
+    is_swapped: bool = False
+    tile_rows: list[int] = field(default_factory=list)
+    # For each launch of `gemm`, whether it had the attribute for PDL.
+    dependent: list[bool] = field(default_factory=list)
+    # For each captured node, whether its edge is programmatic. Its handle is its place, from 1.
+    nodes: list[bool] = field(default_factory=list)
     workspaces: list[int] = field(default_factory=list)
     reductions: int = 0
     # The launches of the unfused gate.
@@ -54,12 +64,19 @@ def _matrix(address, rows, columns, dtype):
 
 
 def _launch(state, config, function, table, extra):
+    if state.capture is not None:
+        state.nodes.append(bool(config.numAttrs and state.nodes))
     if int(function) == _KERNELS[b"reduce"]:
         state.reductions += 1
         return (SUCCESS,)
-    places = (ctypes.c_uint64 * 15).from_address(table)
-    at = {name: ctypes.c_uint64.from_address(places[i]).value for i, name in enumerate(_ARGUMENTS)}
-    m, n, k = (ctypes.c_int32.from_address(place).value for place in places[11:14])
+    places = (ctypes.c_uint64 * len(_ARGUMENTS)).from_address(table)
+    at = {
+        name: (ctypes.c_int32 if name in _NUMBERS else ctypes.c_uint64).from_address(place).value
+        for name, place in zip(_ARGUMENTS, places, strict=True)
+    }
+    if state.is_swapped:
+        at["a"], at["b"] = at["b"], at["a"]
+    m, n, k = at["m"], at["n"], at["k"]
     assert int(config.hStream) == state.stream and at["d_map"] == at["d"]
     a, b = (_matrix(at[x], rows, k, state.dtype).double() for x, rows in (("a", m), ("b", n)))
     if state.scales == "row":
@@ -74,6 +91,8 @@ def _launch(state, config, function, table, extra):
     d = gated(a @ b.T + bias, state.gate) if state.gate else a @ b.T + bias
     _matrix(at["d"], *d.shape, torch.bfloat16)[...] = d
     state.workspaces.append(at["workspace"])
+    state.tile_rows.append(at["tile_rows"])
+    state.dependent.append(bool(config.numAttrs))
     return (SUCCESS,)
 
 
@@ -100,8 +119,23 @@ def _replace_address(tensor_map, address):
     return SUCCESS, tensor_map
 
 
+def _capture_info(state):
+    last = [driver.CUgraphNode(len(state.nodes))] if state.nodes else []
+    return SUCCESS, 1, state.capture, _CAPTURED_GRAPH, last, [], len(last)
+
+
+def _get_dependencies(state, node, before, edge, count):
+    ctypes.c_size_t.from_address(count).value = int(node > 1)
+    kinds = driver.CUgraphDependencyType
+    if state.nodes[node - 1]:
+        driver.CUgraphEdgeData(_ptr=edge).type = kinds.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+    return 0
+
+
 def install(patch):
     state = State()
+    c_function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)
+    by_name = {b"cuGraphNodeGetDependencies": c_function(partial(_get_dependencies, state))}
     calls = {
         **dict.fromkeys(_DOING_NOTHING, lambda *_: (SUCCESS,)),
         **dict.fromkeys(_GIVING_ONE, lambda *_: (SUCCESS, 1)),
@@ -109,7 +143,12 @@ def install(patch):
         "cuCtxGetCurrent": lambda: (SUCCESS, state.context),
         "cuCtxPushCurrent": lambda context: (state.pushed.append(context), (SUCCESS,))[1],
         "cuLibraryGetKernel": lambda library, name: (SUCCESS, _KERNELS[name]),
-        "cuStreamGetCaptureInfo": lambda stream: (SUCCESS, 1, state.capture),
+        "cuStreamGetCaptureInfo": lambda stream: _capture_info(state),
+        "cuGetProcAddress": lambda name, *_: (
+            SUCCESS,
+            ctypes.cast(by_name[name], ctypes.c_void_p).value,
+            0,
+        ),
         "cuMemAllocAsync": lambda size, stream: (SUCCESS, MEMORY_NODE),
         "cuStreamIsCapturing": lambda stream: (SUCCESS, state.capture is not None),
         "cuTensorMapEncodeTiled": lambda *given: _replace_address(driver.CUtensorMap(), given[2]),
