@@ -36,6 +36,23 @@ _SM90_FEATURES: KnobChoices = {
     "prefetch": (4,),
     "l2_policy": ("normal",),
 }
+_SM90_SWAPPED: KnobChoices = {
+    **_SM90_FEATURES,
+    "swap_ab": ("yes",),
+    "tile_m": (64, 128, 192, 256),
+    "tile_n": (8, 40, 64, 104),
+    "atom_layout": ("1x1", "2x1", "3x1"),
+    "cluster": ("1x1", "2x1", "1x2", "4x2"),
+    "edges": ("zeros", "overlap"),
+}
+_SM90_GATED: KnobChoices = {
+    **_SM90_SWAPPED,
+    "swap_ab": ("no", "yes"),
+    "tile_m": (16, 64, 128, 256),
+    "tile_n": (16, 48, 64, 96),
+    "atom_layout": ("1x1", "2x1"),
+    "split_k": (1,),
+}
 _EVERY_TERM = "alpha,beta,bias"
 _SM90_SHAPES = ("2048x2048x2048", "3000x5000x1000")
 
@@ -96,6 +113,41 @@ SAMPLES = {
         ("999x1002x516",),
         _SM90_FEATURES,
         {"dtype": "tf32", "batch": 2, "epilogue": "beta"},
+    ),
+    "sm90-swapped": Sample(
+        "sm90",
+        100,
+        ("37x1000x1000", "1333x777x520"),
+        _SM90_SWAPPED,
+        {"batch": 2, "epilogue": "alpha,bias"},
+    ),
+    "sm90-gated": Sample(
+        "sm90",
+        100,
+        ("333x1040x520", "70x1002x520"),
+        _SM90_GATED,
+        {"batch": 2, "epilogue": "bias,swiglu"},
+    ),
+    "sm90-gated-row": Sample(
+        "sm90",
+        60,
+        ("333x1040x1040",),
+        _SM90_GATED,
+        {"dtype": "e4m3", "epilogue": "row_scales,geglu"},
+    ),
+    "sm90-gated-block": Sample(
+        "sm90",
+        60,
+        ("332x1088x1040",),
+        {**_SM90_GATED, "swap_ab": ("no",)},
+        {"dtype": "e4m3", "epilogue": "block_scales,geglu_tanh"},
+    ),
+    "sm90-fast-accum": Sample(
+        "sm90",
+        60,
+        ("333x1001x1040",),
+        {**_SM90_SWAPPED, "swap_ab": ("no", "yes")},
+        {"dtype": "e4m3", "epilogue": "row_scales,fast_accum,bias"},
     ),
     "sm80": Sample("sm80", 300, ("1152x1152x1024", "127x255x63", "1x1x1"), {}, {}),
     "sm80-wide": Sample(

@@ -97,6 +97,17 @@ def test_downloads_are_what_the_commands_write(serving, db, tmp_path):
     assert winner.config_id in outcomes.text
 
 
+def test_a_swapped_and_gated_config_explains_its_pictures_and_offers_only_cuda(serving, db):
+    config = SM90.config(swap_ab="yes", tile_n=64, atom_layout="1x1x1")
+    with made_up_job(db, epilogue="swiglu") as job:
+        job.measured(config, 5)
+    client = serving(db)
+    page = client.get(f"/configs/{config.id}")
+    (download,) = links(page)
+    assert "D[M,N/2]" in client.get(download).text
+    assert "operand A here is the weights" in page.text
+
+
 def test_a_users_kernel_is_downloaded_only_as_its_winners(serving, filled, tmp_path):
     client, config = serving(filled), USERS_CONFIGS[1]
     tiletune.export_kernel(path := tmp_path / "winners.py", kernel="mine.py", db=filled)

@@ -76,14 +76,16 @@ def reached_before_the_wait(labels, code):
     return [code[at][1] for at in seen]
 
 
-def disassembled(binaries, variant, knobs):
+def disassembled(binaries, variant, knobs, waits=True):
     sm90_family = FAMILIES["sm90"]
     config = sm90_family.config(**{"tile_m": 128, "tile_n": 64, "stages": 2} | knobs)
     kernel = sm90_family.kernel(config, "sm90", Dense.parse(**variant))
-    return list(functions(disassemble(compile_source(kernel.source, "sm90", binaries)[0])))
+    source = kernel.source if waits else kernel.source.replace("griddepcontrol.wait;", "")
+    return list(functions(disassemble(compile_source(source, "sm90", binaries)[0])))
 
 
 FP8 = {"tile_k": 128}
+SWAPPED = {"swap_ab": "yes", "tile_n": 32}
 KERNELS = [
     ({}, {}),
     ({}, {"cluster": "2x2", "schedule": "pingpong", "atom_layout": "1x1x1", "edges": "overlap"}),
@@ -94,6 +96,12 @@ KERNELS = [
     ({"dtype": "e4m3", "epilogue": "row_scales,bias"}, FP8),
     ({"dtype": "e4m3", "epilogue": "block_scales"}, FP8),
     ({"dtype": "e4m3", "epilogue": "block_scales"}, FP8 | {"split_k": 3}),
+    ({"dtype": "e4m3", "epilogue": "block_scales,bias,swiglu"}, FP8 | {"tile_n": 32}),
+    ({"dtype": "e4m3", "epilogue": "bias"}, FP8 | SWAPPED | {"split_k": 2, "cluster": "2x1"}),
+    (
+        {"dtype": "e4m3", "epilogue": "row_scales,bias,geglu"},
+        FP8 | SWAPPED | {"atom_layout": "1x1x1"},
+    ),
 ]
 
 
@@ -107,6 +115,6 @@ def test_no_global_memory_is_touched_before_the_pdl_wait_or_polled(binaries, var
 
 
 def test_the_check_finds_the_accesses_of_a_kernel_that_does_not_wait(binaries):
-    ((labels, code),) = disassembled(binaries, {"epilogue": "bias"}, {"launch": "plain"})
+    ((labels, code),) = disassembled(binaries, {"epilogue": "bias"}, {}, waits=False)
     found = filter(None, map(GLOBAL_ACCESS.match, reached_before_the_wait(labels, code)))
     assert {access[1] for access in found} >= {"LDG", "STG", "UTMALDG", "UTMASTG"}

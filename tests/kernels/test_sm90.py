@@ -38,6 +38,7 @@ def test_every_knob_changes_the_binary(binaries):
         "l2_policy": "evict_first",
         "launch": "plain",
         "edges": "overlap",
+        "swap_ab": "yes",
     }
     variants = [base]
     for knob in SM90.knobs:
@@ -134,7 +135,9 @@ def test_idle_rows_are_read_from_inside_shared_memory(a_major):
             (shape, "overlap")
             for shape in ("1x4096x64", "65x4096x64", "320x11008x64", "9999x40x64")
         ),
-        *((shape, "zeros") for shape in ("16x4096x64", "256x4096x72", "3000x5000x64")),
+        # The width that fills the GPU seldom divides N, and a fitted tile seldom divides M.
+        *((shape, "overlap") for shape in ("256x4096x72", "3000x5000x64")),
+        *((shape, "zeros") for shape in ("16x4096x64", "128x4096x72", "3072x5000x64")),
     ],
 )
 def test_tiles_overlap_where_an_overhang_would_be_costly(shape, edges):

@@ -3,7 +3,10 @@
 import math
 
 import pytest
+from cuda.bindings import driver
 
+from tiletune.cuda import pdl
+from tiletune.cuda.discovery import find_gpus
 from tiletune.evaluator.bench.verifier import check_output
 from tiletune.model.outcome import Timing
 from tiletune.model.problem import Problem
@@ -80,6 +83,112 @@ VARIANTS |= {
 def test_variant_is_right(run_on_gpu, shape, dtype, knobs, variant, edges):
     outcome = run_on_gpu("sm90", shape, dtype, knobs | {"edges": edges}, **variant)
     assert isinstance(outcome, Timing), outcome
+
+
+SWAPPED = {"swap_ab": "yes", "tile_m": 128, "tile_n": 48}
+ONE_GROUP, FP8 = {"atom_layout": "1x1x1"}, {"tile_k": 128}
+BLOCKS = {"dtype": "e4m3", "epilogue": "block_scales", "batch": 2}
+FEATURES = {
+    "swapped, smallest": ("1x1x8", SWAPPED | {"cluster": "2x2"}, {}),
+    "swapped, odd N": (
+        "333x777x200",
+        SWAPPED | {"cluster": "2x1"},
+        {"epilogue": "alpha,bias", "batch": 3},
+    ),
+    "swapped, slices wider than the tile": (
+        "131x520x136",
+        SWAPPED | {"tile_n": 32, "cluster": "8x1", "swizzle": "32B"},
+        {},
+    ),
+    "swapped, ping-pong": (
+        "1501x2056x136",
+        SWAPPED | ONE_GROUP | {"schedule": "pingpong", "cluster": "1x2"},
+        {"dtype": "f16"},
+    ),
+    "swapped, split-K": ("77x201x1000", SWAPPED | {"split_k": 3}, {"epilogue": "bias", "batch": 2}),
+    "swapped, too large to split": ("2051x2101x136", SWAPPED | {"split_k": 2}, {}),
+    "swapped, row scales": (
+        "203x328x400",
+        SWAPPED | FP8,
+        {"dtype": "e4m3", "epilogue": "row_scales,bias", "batch": 2},
+    ),
+    "swapped, gate": (
+        "203x1040x136",
+        SWAPPED | {"tile_m": 256, "cluster": "1x2"},
+        {"epilogue": "bias,swiglu", "batch": 2},
+    ),
+    "swapped, gate of odd width": (
+        "77x202x400",
+        SWAPPED | ONE_GROUP | FP8,
+        {"dtype": "e4m3", "epilogue": "row_scales,fast_accum,geglu_tanh"},
+    ),
+    "gate": (
+        "300x1040x136",
+        {"tile_n": 208, "cluster": "2x1"},
+        {"epilogue": "bias,swiglu", "batch": 2},
+    ),
+    "gate of odd width": ("37x202x136", SHORT, {"dtype": "f16", "epilogue": "alpha,geglu"}),
+    "gate, block scales": (
+        "132x416x400",
+        FP8 | {"tile_n": 96},
+        BLOCKS | {"epilogue": "block_scales,swiglu"},
+    ),
+    "block scales in bulk": ("300x520x400", FP8 | SQUARE | {"cluster": "2x1"}, BLOCKS),
+    "block scales word by word": ("301x520x400", FP8 | SQUARE | {"cluster": "2x1"}, BLOCKS),
+    "unswizzled chunks": ("300x520x136", {"tile_n": 104}, {}),
+    "unswizzled chunks of fp32": ("300x201x100", {"tile_n": 40, "tile_k": 32}, {"dtype": "tf32"}),
+    "slices under a swizzle atom": (
+        "300x520x136",
+        ONE_GROUP | {"tile_m": 64, "tile_n": 48, "cluster": "4x2"},
+        {},
+    ),
+    "a cluster of 2x4": (
+        "768x768x200",
+        ONE_GROUP | {"tile_m": 64, "tile_n": 80, "cluster": "2x4"},
+        {},
+    ),
+}
+
+
+@EITHER_EDGES
+@pytest.mark.parametrize(("shape", "knobs", "variant"), FEATURES.values(), ids=FEATURES)
+def test_feature_is_right(run_on_gpu, shape, knobs, variant, edges):
+    options = {"dtype": "bf16"} | variant
+    outcome = run_on_gpu("sm90", shape, knobs=knobs | {"edges": edges}, **options)
+    assert isinstance(outcome, Timing), outcome
+
+
+@pytest.mark.parametrize("width", [96, 104, 112, 120, 128])
+@pytest.mark.parametrize(("dtype", "knobs"), [("bf16", {"edges": "overlap"}), ("e4m3", FP8)])
+def test_every_width_of_a_fitted_tile_is_right(bench, build_for, dtype, knobs, width):
+    # One tile covers N, and M is a little less than one wave of this width.
+    m = find_gpus()[0].model.sm_count * width - 3
+    bench.prepare(problem := Problem.parse((m, 120, 144), dtype=dtype), seed=0)
+    # Deep stages leave room for only one CTA on an SM.
+    runnable = build_for("sm90", problem, SWAPPED | knobs | {"tile_n": 128, "stages": 6})
+    assert bench.load(runnable).tile_rows == width
+    outcome = bench.recheck(runnable)
+    assert isinstance(outcome, Timing), outcome
+
+
+def test_a_graph_has_pdl_behind_our_kernel_and_not_behind_an_ordinary_one(bench, build_for):
+    bench.prepare(problem := Problem.parse("256x256x256"), seed=0)
+    (ours,) = bench.calls(bench.load(build_for("sm90", problem, {})), 1)
+    stream, ordinary, edges = bench.stream, bench.spacer.call, []
+    ours()
+    stream.begin_capture()
+    try:
+        for call in (ordinary, ours, ours, ordinary, ours, ours):
+            call()
+            (node,) = driver.cuStreamGetCaptureInfo(stream.ptr)[4]
+            edges.append(pdl.has_programmatic_edge(node))
+        # Now only its edge shows that the last kernel uses PDL, as with another library's.
+        pdl._last_captured.clear()
+        is_recognised = pdl.follows_early_trigger(stream.ptr)
+    finally:
+        stream.end_capture()
+    assert edges == [False, False, True, False, False, True]
+    assert is_recognised
 
 
 @pytest.mark.parametrize("kind", ["row_scales", "block_scales"])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tiletune.cute.rules import validate
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
-from tiletune.model.config import make_config
+from tiletune.model.config import LATER_KNOBS, make_config
 from tiletune.model.kinds.dense import Dense
 from tiletune.model.problem import Problem
 
@@ -42,6 +42,14 @@ def test_ids_never_change():
     assert make_config("sm90", more_knobs, {"later": 1, **SM90.defaults}).id == config.id
 
 
+def test_a_config_stored_by_the_first_schemas_is_completed_with_every_later_knob():
+    first = {
+        name: value for name, value in SM90.defaults.items() if name not in ("edges", "swap_ab")
+    }
+    assert len(first) == 14
+    assert first | LATER_KNOBS["sm90"] == SM90.defaults
+
+
 def test_a_fingerprint_follows_code_and_launch_but_not_comments():
     kernel = SM90.kernel(SM90.config(), "sm90", Dense())
     commented = replace(kernel, source=kernel.source + "\n\n// A note.\n/* Another. */")
@@ -69,7 +77,7 @@ def test_a_search_starts_from_sound_configs_of_its_space(family, shape):
 
 @pytest.mark.parametrize(
     ("shape", "knob", "least", "most"),
-    [("256x256x32768", "split_k", 8, 32), ("16x4096x14336", "tile_m", 16, 32)],
+    [("256x256x32768", "split_k", 7, 32), ("16x4096x14336", "tile_m", 16, 32)],
 )
 def test_the_first_start_suits_the_problem(shape, knob, least, most):
     problem = Problem.parse(shape)

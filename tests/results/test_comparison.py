@@ -85,6 +85,16 @@ def test_a_small_tile_and_idle_sms_are_named(db):
     assert "load 28.2 MB into shared memory at 2.8 TB/s" in said["tile"]
 
 
+def test_a_swapped_tile_is_assessed_as_launched(db):
+    config = SM90.config(swap_ab="yes", tile_m=64, tile_n=128, atom_layout="1x1x1")
+    gpu = replace(STAND_IN, model=GpuModel("Made-up GPU", 132, 1000, 100_000))
+    with made_up_job(db, "960x512x8192", gpu) as job:
+        job.measured(config, 40)
+    said = remarks(config.id, db=db)
+    assert "Its 80 tiles are less than one wave" in said["waves"]
+    assert "With 96x64 tiles" in said["tile"]
+
+
 def test_real_sizes_are_bound_by_what_their_shapes_suggest():
     def topics(shape):
         winner = tiletune.best(shape, db=SHIPPED)

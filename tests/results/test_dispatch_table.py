@@ -51,6 +51,18 @@ def test_a_kernel_that_fills_its_edges_is_not_trusted_at_ragged_sizes():
     assert spans(finals) == [(1, 16, filling.id), (32, 32, filling.id)]
 
 
+def test_the_contenders_of_a_gap_are_close_to_the_best_and_timed_on_both_sides():
+    slow, new = (SM90.config(edges="overlap", stages=stages) for stages in (2, 3))
+    close = SM90.config(edges="overlap", prefetch=2)
+    times_us = {WIDE: 10, close: 10.3, slow: 20}
+    finals = {64: FinalTimes(times_us, 5), 128: FinalTimes(times_us | {new: 1}, 5)}
+    table = DispatchTable(LAYER, "sm90", STAND_IN.model, finals=finals)
+    assert table.contenders((64, 128), 1.06) == [WIDE, close]
+    assert table.contenders((64, 128), 1.01) == [WIDE]
+    table.failed.add(WIDE)
+    assert table.contenders((64, 128), 1.06) == [close]
+
+
 def test_ours_runs_where_cublas_cannot():
     assert spans({m: FinalTimes({WIDE: 10}, None) for m in (1, 3)}) == [(1, 3, WIDE.id)]
 

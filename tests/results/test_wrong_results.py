@@ -62,9 +62,10 @@ def test_withdrawing_one_of_two_leaves_the_other(db):
 
 def test_no_prediction_or_export_has_it(db, cli, tmp_path):
     tune(db)
-    assert FAST.id in ranked(db, "512x512x576")
+    # A taller size would borrow it with other edges, as another binary.
+    assert FAST.id in ranked(db, "128x512x576")
     fail(db, "24x64x64")
-    assert FAST.id not in ranked(db, "512x512x576")
+    assert FAST.id not in ranked(db, "128x512x576")
     (layer,) = tiletune.export_bundle(tmp_path / "bundle", db=db).layers
     assert [span.config_id for span in layer.spans] == [SLOW.id]
     tiletune.export_kernel(tmp_path / "table.json", db=db)

@@ -10,8 +10,8 @@ from tests.support.stand_in import STAND_IN
 from tests.support.store import SM90, made_up_job
 from tiletune.cuda.discovery import NoGpuError
 from tiletune.model.kinds.dense import Dense
-from tiletune.model.layer import Layer
-from tiletune.runtime.bundle import read_bundle
+from tiletune.model.layer import KernelRange, Layer
+from tiletune.runtime.bundle import BuiltKernel, Bundle, Table, read_bundle, write_bundle
 
 CONFIG = SM90.config(tile_m=64, tile_n=64, atom_layout="1x1x1", split_k=2)
 OTHER_GPU = replace(STAND_IN, model=replace(STAND_IN.model, name="Other GPU"))
@@ -45,6 +45,21 @@ def test_a_bundle_holds_the_binaries_launches_and_ranges(bundle, db, cli, tmp_pa
     first = {"first": 1, "last": 16, "config_id": CONFIG.id, "measured": [1, 16], "vs_cublas": 1.1}
     assert (ran.json["kernels"], ran.json["layers"][0]["spans"][0]) == (1, first)
     assert "1..16" in cli("export", "bundle", tmp_path / "again", "--db", db).out
+
+
+@pytest.mark.parametrize(
+    "knobs", [{"swap_ab": "yes", "cluster": "2x1", "split_k": 2}, {"edges": "overlap"}]
+)
+def test_a_launch_is_read_back_with_its_kinds_of_tensor_map(tmp_path, knobs):
+    config = SM90.config(**knobs)
+    kernel = BuiltKernel(
+        "sm90", config.knobs, b"MADE-UP", SM90.kernel(config, "sm90", Dense()).launch
+    )
+    table = Table([KernelRange(1, 99, config.id)], {config.id: kernel})
+    written = Bundle("Stand-in", 132, {Layer(512, 512, Dense()): table})
+    with (tmp_path / "bundle").open("wb") as file:
+        write_bundle(written, file)
+    assert read_bundle(tmp_path / "bundle") == written
 
 
 def test_a_bundle_is_of_one_gpu_that_has_results(db, cli, tmp_path):

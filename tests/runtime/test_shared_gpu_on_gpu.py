@@ -20,6 +20,7 @@ KERNELS = {
     "no split": TILE,
     "split in clusters": TILE | {"cluster": "1x2", "split_k": 16},
     "deepest split": TILE | {"cluster": "2x2", "split_k": 32},
+    "swapped": TILE | {"swap_ab": "yes", "tile_n": 32, "cluster": "2x2", "schedule": "pingpong"},
 }
 EACH_KERNEL = pytest.mark.parametrize("knobs", KERNELS.values(), ids=KERNELS)
 

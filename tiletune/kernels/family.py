@@ -116,6 +116,10 @@ class Family(ABC):
     def tile(self, config: Config, arch: str, operation: Operation) -> tuple[int, ...] | None:
         return self.describe(config, arch, operation).tile
 
+    def tile_at(self, config: Config, arch: str, problem: Problem) -> tuple[int, ...] | None:
+        """The tile that a launch at this size has, along the problem's own M, N and K."""
+        return self.tile(self.completed(config), arch, problem.operation)
+
     def try_out(self, arch: str, problems: Sequence[Problem]) -> None:
         """Raises InputError, before any worker starts, for a fault in the family's definition."""
         return

@@ -7,7 +7,7 @@ from hashlib import blake2b
 KnobValue = int | str
 
 # Knobs that were added later, with their defaults. Configs stored before then lack them.
-LATER_KNOBS: Mapping[str, Mapping[str, KnobValue]] = {"sm90": {"edges": "zeros"}}
+LATER_KNOBS: Mapping[str, Mapping[str, KnobValue]] = {"sm90": {"edges": "zeros", "swap_ab": "no"}}
 
 
 @dataclass(frozen=True)

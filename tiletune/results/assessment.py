@@ -114,7 +114,8 @@ def _count_tiles(family: Family, config: Config, scope: Scope) -> int | None:
     if not (problem and problem.operation.is_gemm):
         return None
     if kernel := family.cuda_kernel(config, scope.arch, scope.operation):
-        return kernel.launch.ctas_to_cover(problem)
+        tile = family.tile_at(config, scope.arch, problem)
+        return kernel.launch.ctas_to_cover(problem, tile[0] if tile else None)
     described = family.description(config, scope)
     if not (described and described.tile):
         return None
@@ -130,7 +131,9 @@ def _small_tile(result: Result, family: Family, config: Config, scope: Scope) ->
     described = family.description(config, scope)
     if not (described and described.tile):
         return
-    rows, columns, _ = described.tile
+    has_launch = family.cuda_kernel(config, scope.arch, scope.operation) is not None
+    launched = family.tile_at(config, scope.arch, problem) if has_launch else None
+    rows, columns, _ = launched or described.tile
     if rows * columns < _USUAL_TILE:
         loaded_rows = problem.m * ceil(problem.n / columns) + problem.n * ceil(problem.m / rows)
         loaded = problem.batch * loaded_rows * problem.k * ELEMENT_BYTES[problem.dtype]

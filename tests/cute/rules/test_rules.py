@@ -269,7 +269,28 @@ def test_a_fix_is_not_what_was_given():
 
 
 def test_every_rule_has_a_case():
-    assert {case[0] for case in CASES} == {rule.name for rule in RULES}
+    # No user's description can break the others: tests/kernels/test_sm90_limits.py has their cases.
+    assert {case[0] for case in CASES} == {rule.name for rule in RULES if rule.topic != "built_in"}
+
+
+@pytest.mark.parametrize(
+    ("swizzle_bits", "rows", "is_valid"),
+    [
+        (3, 4, True),
+        (3, 3, True),
+        (2, 2, True),
+        (2, 3, False),
+        (1, 4, True),
+        (1, 6, False),
+        (0, 4, False),
+    ],
+)
+def test_without_cute_a_multicast_slice_need_only_start_on_128_bytes(swizzle_bits, rows, is_valid):
+    kernel = HOPPER | {"tile": [128, 8 * rows, 64], "mma_atom": "SM90_64x8x16_F32BF16BF16_SS"}
+    kernel |= {"cluster": [8, 1], "swizzle": [swizzle_bits, 3, 3]}
+    plain, cute = (tiletune.check(kernel | {"uses_cute": each}) for each in (False, True))
+    assert [each.rule for each in plain.findings] == ([] if is_valid else ["multicast-splits-atom"])
+    assert cute.findings[0].rule == "multicast-splits-atom"
 
 
 @pytest.mark.parametrize(
@@ -318,4 +339,5 @@ def test_unusual_kernels_that_work_are_valid(kernel):
 
 
 def test_only_size_rules_read_the_problem():
-    assert {rule.topic for rule in SIZE_RULES} == {"sizes"}
+    others = [rule.name for rule in SIZE_RULES if rule.topic != "sizes"]
+    assert others == ["gate-splits-scale-block"]

@@ -149,7 +149,7 @@ def sizes_of(path, *sizes):
 
 def test_a_range_of_tokens_is_searched_at_each_step(kernel_file):
     steps = [m for m, _ in sizes_of(kernel_file(), Size("1..100"))]
-    assert steps == [1, 16, 32, 64, 100]
+    assert steps == [1, 16, 32, 64, 96, 100]
 
 
 def test_only_a_kernel_that_names_the_batch_takes_one(kernel_file):

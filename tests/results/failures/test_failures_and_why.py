@@ -46,7 +46,7 @@ def test_reasons_stay_text(cli, db, command):
 def test_why_a_rejection(cli, db):
     answer = cli("why", TOO_DEEP.id[:8].upper(), "--db", db, "--json").json
     assert (answer["status"], answer["cause"]) == ("rejected", "shared-memory")
-    assert "426,112 B" in answer["reason"]
+    assert "409,728 B" in answer["reason"]
     assert answer["fix"].startswith("stages = 4")
 
 

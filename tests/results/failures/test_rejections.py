@@ -72,14 +72,14 @@ def rejected_by(job, config, rule, version=1, edition="", defaults=SM90.fixed_de
 
 
 def test_only_what_a_changed_rule_rejected_is_judged_again(db):
-    kept = SM90.config(stages=10)
+    kept = SM90.config(tile_m=512, tile_n=64)
     with made_up_job(db) as job:
         rejected_by(job, SOUND, "splits-not-resident")
         rejected_by(job, TOO_DEEP, "splits-not-resident")
-        rejected_by(job, kept, "shared-memory")
+        rejected_by(job, kept, "tma-box-too-large")
     today = {config_id: (cause, reason) for config_id, cause, reason, _ in listed(db)}
     assert today.keys() == {TOO_DEEP.id, kept.id}
-    assert today[kept.id] == ("shared-memory", "As it was then.")
+    assert today[kept.id] == ("tma-box-too-large", "As it was then.")
     assert today[TOO_DEEP.id][0] == tiletune.why(TOO_DEEP.id, db=db).cause == "shared-memory"
     freed = tiletune.why(SOUND.id, db=db)
     assert (freed.status, freed.config) == ("untried", SOUND.knobs)
@@ -92,6 +92,13 @@ def test_only_what_a_changed_rule_rejected_is_judged_again(db):
         (1, TOO_DEEP.id),
         (2, kept.id),
     ]
+
+
+def test_a_config_that_fits_now_that_staging_shrinks_is_no_longer_rejected(db):
+    config = SM90.config(tile_m=192, tile_n=64, atom_layout="3x1x1", schedule="pingpong", stages=6)
+    with made_up_job(db) as job:
+        rejected_by(job, config, "shared-memory", version=3)
+    assert tiletune.why(config.id, db=db).status == "untried"
 
 
 def test_a_users_constraint_outlives_its_file_and_the_rules_but_not_an_edit(db, monkeypatch):

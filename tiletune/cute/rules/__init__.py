@@ -30,6 +30,7 @@ _CHANGED_IN = {
     "too-few-stages": 3,
     "no-such-tma-swizzle": 3,
     "multicast-splits-atom": 4,
+    "shared-memory": 4,
 }
 
 # Causes stand before their consequences, so that the first finding is the root cause.

@@ -74,6 +74,8 @@ def config(page: Page, config_id: str, asked: Annotated[ConfigQuery, Query()]) -
         history_is_cut=len(history) == MAX_EVENTS,
         sources=served.sources(found, scope.arch, scope.operation),
         can_export=bool(kernel) and family.name in FAMILIES and isinstance(scope.operation, Dense),
+        is_gated=isinstance(scope.operation, Dense) and bool(scope.operation.gate),
+        is_swapped=bool(kernel and kernel.launch.least_tile_rows),
         baseline=baseline_of([scope.operation.kind]),
         view=asked,
         windows=get_args(Window),

@@ -40,6 +40,8 @@ class Loaded(ABC):
 
     # The number of CTAs, or 0 if it is not known.
     grid = 0
+    # The tile's rows, if the launch fits them to the problem.
+    tile_rows: int | None = None
     # The bench allocates this much, and checks the guard bands around it.
     workspace_bytes = 0
     # Whether the workspace must hold zeros before the first launch.

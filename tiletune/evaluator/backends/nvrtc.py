@@ -46,6 +46,7 @@ class _LoadedFunction(Loaded):
     def __init__(self, function: Function, problem: Problem, stream: int) -> None:
         self._function, self._problem, self._stream = function, problem, stream
         self.grid = prod(function.grid(problem))
+        self.tile_rows = function.tile_rows(problem)
         self.workspace_bytes = function.launch.workspace_bytes(problem)
 
     def bind(self, arguments: Mapping[str, Any]) -> Call:

@@ -185,11 +185,11 @@ class CupyBench:
         grid = launch.ctas_to_cover(self.workload.problem)
         try:
             kernel = self.load(runnable)
-            grid = kernel.grid
-            outcome = self._verify_and_time(kernel, launch.tile, best_us, thorough)
+            grid, tile = kernel.grid, (kernel.tile_rows or launch.tile[0], launch.tile[1])
+            outcome = self._verify_and_time(kernel, tile, best_us, thorough)
             if kernel.has_host_code and self._seems_to_keep_addresses(outcome):
                 self._has_fixed_arrays = True
-                outcome = self._verify_and_time(self.load(runnable), launch.tile, best_us, thorough)
+                outcome = self._verify_and_time(self.load(runnable), tile, best_us, thorough)
                 self._has_fixed_arrays = isinstance(outcome, Timing)
             return outcome
         except (*CUDA_ERRORS, LaunchError) as error:

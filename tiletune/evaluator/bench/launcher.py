@@ -22,6 +22,7 @@ class BenchKernel:
     ) -> None:
         self._loaded, self._stream, self._fixed = loaded, stream, fixed or {}
         self.grid, self.has_host_code = loaded.grid, loaded.has_host_code
+        self.tile_rows = loaded.tile_rows
         words = -(-loaded.workspace_bytes // 4)
         self.workspace = Matrix(words, 1, "f32", stream) if words else None
         if self.workspace and loaded.clears_workspace:

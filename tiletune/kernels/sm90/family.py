@@ -14,6 +14,7 @@ from tiletune.kernels.sm90.limits import first_limit
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS, SWIZZLE_BYTES, Sm90Plan
 from tiletune.kernels.sm90.render import render
 from tiletune.kernels.sm90.seed_configs import promising_configs
+from tiletune.kernels.sm90.tiling import Tiling
 from tiletune.kernels.source import render_anyhow
 from tiletune.model.config import Config, Knob, KnobValue
 from tiletune.model.description import Description
@@ -98,6 +99,12 @@ class Sm90Family(Family):
 
     def kernel(self, config: Config, arch: str, operation: Operation) -> SourceKernel:
         return render_anyhow(render, config, operation)
+
+    def tile_at(self, config: Config, arch: str, problem: Problem) -> tuple[int, int, int]:
+        plan = Sm90Plan.of(self.completed(config).knobs, problem.operation)
+        if not plan.swapped:
+            return plan.tile
+        return Tiling.of(plan, problem).tile_n, plan.tile[0], plan.tile[2]
 
     def cute_export(self, config: Config, arch: str, operation: Dense) -> CuteExport:
         return cutlass_export(config, operation)

@@ -79,7 +79,7 @@ def diagnose(
             f"diagnosing this failure needs {needed}, and here there is {target.model or 'none'}"
         )
     working = nearest.config if nearest else found.config().knobs
-    tile = None if only_compiles else found.tile(config, scope.arch, scope.operation)
+    tile = None if only_compiles else found.tile_at(config, scope.arch, problem)
     plan = plan_experiments(found, config, problem, tile, working)
     resolved = ResolvedJob(
         sizes={problem: Size(problem.shape)},

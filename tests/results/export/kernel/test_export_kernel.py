@@ -171,11 +171,15 @@ def test_an_exported_kernel_verifies(library, bench, name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("epilogue", ["bias", "row_scales", "row_scales,bias", "block_scales"])
+@pytest.mark.parametrize(
+    "epilogue", ["bias", "row_scales", "row_scales,bias", "block_scales", "row_scales,fast_accum"]
+)
 def test_the_exported_cutlass_kernel_verifies(bench, db, tmp_path, epilogue):
     dtype = "e4m3" if "scales" in epilogue else "bf16"
     shape, variant = "132x200x272", {"dtype": dtype, "epilogue": epilogue, "batch": 2}
     header, knobs = tmp_path / "winner.hpp", {"tile_n": 128, "tile_k": 128, "stages": 3}
+    if "fast_accum" in epilogue:
+        knobs |= {"swap_ab": "yes", "tile_n": 80, "cluster": "1x2"}
     tiletune.export_kernel(header, shape=shape, knobs=knobs, db=db, **variant)
     library = build_cutlass_library(header, epilogue.split(","))
     bench.prepare(Problem.parse(shape, **variant), seed=0)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from tiletune.cuda import pdl
 from tiletune.cuda.architectures import ARCHITECTURES, TMA_PITCH_ALIGNMENT
 from tiletune.cuda.tensor_maps import TMA_SWIZZLES, TMA_TYPES
 from tiletune.kernels.family import Family
@@ -66,6 +67,8 @@ def standalone_source(
         activation=_ACTIVATIONS[operation.gate] if operation.gate else None,
         # With block scales, up must start where a span of columns with one scale does.
         n_multiple=2 * (description.gate_scale_span or 1),
+        nearly_all_sms=pdl.NEARLY_ALL_SMS,
+        streaming_bytes=pdl.STREAMING_BYTES,
         tile_row_step=TILE_ROW_STEP,
         fixed_cost_rows=FIXED_COST_ROWS,
     )
