@@ -95,7 +95,7 @@ def test_only_what_a_changed_rule_rejected_is_judged_again(db):
 
 
 def test_a_config_that_fits_now_that_staging_shrinks_is_no_longer_rejected(db):
-    config = SM90.config(tile_m=192, tile_n=64, atom_layout="3x1x1", schedule="pingpong", stages=6)
+    config = SM90.config(tile_n=192, stages=5)
     with made_up_job(db) as job:
         rejected_by(job, config, "shared-memory", version=3)
     assert tiletune.why(config.id, db=db).status == "untried"
