@@ -130,7 +130,10 @@ def test_old_rejections_keep_their_ids_and_jobs_and_lose_their_rows(any_db, sql)
         )
     listed = tiletune.failures(status="rejected", db=any_db)
     assert {f.config_id: f.config for f in listed} == {c.id: c.knobs for c in configs}
-    assert {(f.job, f.reason) for f in listed} == {(1, "It needs too much.")}
+    assert {f.job for f in listed} == {1}
+    # The rule has changed since, so only the job's own record has the words of that time.
+    recorded = {f.config_id: f.reason for f in tiletune.failures(job=1, db=any_db)}
+    assert {recorded[config.id] for config in configs} == {"It needs too much."}
     assert tiletune.why(configs[2].id, db=any_db).status == "rejected"
     left = {name: rows.total() for name, rows in content(any_db).items()}
     assert [left[name] for name in ("screenings", "failures", "explanations")] == [3, 1, 1]

@@ -15,7 +15,7 @@ def test_a_range_is_searched_at_a_few_sizes_and_checked_between_them(scripted, t
     assert [result.shape for result in report.results] == [f"{m}x64x64" for m in (16, 32, 64, 100)]
     ((span,),) = [layer.spans for layer in report.ranges]
     assert (span.first, span.last, span.config_id) == (1, 100, report.results[0].best.config_id)
-    assert span.measured == [1, 16, 17, 32, 49, 64, 81, 100]
+    assert span.measured == [1, 16, 17, 32, 49, 64, 81, 96, 97, 100]
     assert span.vs_cublas == pytest.approx(20 / 15)
     fractions = [each.fraction for each in progress if each.stage == "racing"]
     assert fractions == sorted(fractions) and 0.4 < fractions[0] < fractions[-1] < 1
@@ -60,7 +60,6 @@ def test_a_models_range_reaches_the_job(no_gpu):
         256,
         512,
         1024,
-        1536,
         4096,
     ]
     request = resolve(JobSpec(list(_sizes([workload], {}))))

@@ -8,7 +8,7 @@ from tiletune.cuda.architectures import WARP_THREADS
 from tiletune.cute.hardware.cpp_names import operation_in
 from tiletune.cute.hardware.shared_memory import MATRIX_ROW_BYTES, MATRIX_ROWS
 from tiletune.cute.layout.layout import Layout, LayoutError
-from tiletune.cute.layout.partition import Tiling, copy_source
+from tiletune.cute.layout.partition import TvTiling, copy_source
 from tiletune.model.errors import InputError, one_of
 
 REGISTER_BYTES = 4
@@ -33,7 +33,7 @@ class SmemCopyAtom:
         """How many elements each lane receives."""
         return max(1, self.matrices * REGISTER_BYTES // element_bytes)
 
-    def source(self, fragments: Tiling, element_bytes: int) -> Tiling:
+    def source(self, fragments: TvTiling, element_bytes: int) -> TvTiling:
         """The rows whose addresses the lanes give, for the registers to end up as `fragments`."""
         if not self.matrices:
             return fragments

@@ -18,7 +18,7 @@ from tiletune.cute.hardware.dsl_names import cpp_name
 from tiletune.cute.hardware.umma import KINDS, Umma, parse_umma
 from tiletune.cute.layout.algebra import coalesce
 from tiletune.cute.layout.layout import Layout, LayoutError, concatenate, make_layout
-from tiletune.cute.layout.partition import MATRIX_AXES, Matrix, Tiling, make_tiled_mma
+from tiletune.cute.layout.partition import MATRIX_AXES, Matrix, TvTiling, make_tiled_mma
 from tiletune.cute.layout.source_text import PastedCall
 from tiletune.model.errors import InputError
 
@@ -110,17 +110,17 @@ class MmaAtom:
         (m, n, k), (along_m, along_n, along_k) = self.shape, atom_layout
         return m * along_m, n * along_n, k * along_k
 
-    def tiling(self, matrix: Matrix) -> Tiling:
+    def tiling(self, matrix: Matrix) -> TvTiling:
         """Which of the atom's threads holds which element of A, B or C."""
         rows, columns = (self.shape[axis] for axis in MATRIX_AXES[matrix])
         if self.umma:
             raise LayoutError("no thread holds a UMMA's operands or accumulators")
         if self.is_simt:
-            return Tiling(Layout((1, rows * columns), (0, 1)), (rows, columns))
+            return TvTiling(Layout((1, rows * columns), (0, 1)), (rows, columns))
         in_shared_memory = self.is_wgmma and matrix in ("AB" if "_SS" in self.name else "B")
         if in_shared_memory:
             whole = Layout((self.threads, (rows, columns)), (0, (1, rows)))
-            return Tiling(whole, (rows, columns))
+            return TvTiling(whole, (rows, columns))
         # A fragment is made of blocks of 8 rows. Four lanes share a row, each with one register
         # of an operand or two accumulators. A warp takes up to 16 rows.
         run = 2 if matrix == "C" else max(1, 4 // ELEMENT_BYTES[self.dtype])
@@ -129,9 +129,11 @@ class MmaAtom:
         values = make_layout(
             (run, rows // warps // 8, columns // (4 * run)), (rows, 8, 4 * run * rows)
         )
-        return Tiling(concatenate(coalesce(lanes), coalesce(values)), (rows, columns))
+        return TvTiling(concatenate(coalesce(lanes), coalesce(values)), (rows, columns))
 
-    def tiled(self, matrix: Matrix, atom_layout: Triple, mma_tile: Triple | None = None) -> Tiling:
+    def tiled(
+        self, matrix: Matrix, atom_layout: Triple, mma_tile: Triple | None = None
+    ) -> TvTiling:
         """One step of make_tiled_mma(atom, atom_layout, mma_tile), in A, B or C."""
         tile = mma_tile or self.step(atom_layout)
         return make_tiled_mma(matrix, self.tiling(matrix), atom_layout, tile)

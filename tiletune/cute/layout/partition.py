@@ -19,7 +19,7 @@ MATRIX_AXES: dict[Matrix, tuple[int, int]] = {"A": (0, 2), "B": (1, 2), "C": (0,
 
 
 @dataclass(frozen=True, slots=True)
-class Tiling:
+class TvTiling:
     """One step of a TiledCopy, or of a TiledMMA in one of its matrices."""
 
     # (thread, value) -> row + rows * column
@@ -49,7 +49,7 @@ class Tiling:
         return owners
 
 
-def make_tiled_copy(threads: Layout, values: Layout) -> Tiling:
+def make_tiled_copy(threads: Layout, values: Layout) -> TvTiling:
     """Each thread takes one block of values, and the blocks lie as the threads do."""
     for name, layout in (("threads", threads), ("values", values)):
         if layout.rank > 2:
@@ -59,12 +59,15 @@ def make_tiled_copy(threads: Layout, values: Layout) -> Tiling:
     index_at = raked_product(threads, values)
     rows, columns = (*index_at.extents, 1)[:2]
     thread_value = make_layout((threads.size, values.size))
-    return Tiling(composition(right_inverse(index_at), thread_value), (rows, columns))
+    return TvTiling(composition(right_inverse(index_at), thread_value), (rows, columns))
 
 
 def make_tiled_mma(
-    matrix: Matrix, atom: Tiling, atom_layout: tuple[int, int, int], mma_tile: tuple[int, int, int]
-) -> Tiling:
+    matrix: Matrix,
+    atom: TvTiling,
+    atom_layout: tuple[int, int, int],
+    mma_tile: tuple[int, int, int],
+) -> TvTiling:
     """Atoms go to warps along M, then N, then K; further atoms in the tile are further values."""
     axes = MATRIX_AXES[matrix]
     tiler = mma_tile[axes[0]], mma_tile[axes[1]]
@@ -78,10 +81,10 @@ def make_tiled_mma(
             raise LayoutError(f"the atoms do not divide the MMA tile along {'MNK'[axis]}")
         warps[axis], repeat = logical_divide(along, atom_layout[axis]).modes
         repeats.append(repeat)
-    return Tiling(concatenate(concatenate(lanes, *warps), concatenate(fragment, *repeats)), tiler)
+    return TvTiling(concatenate(concatenate(lanes, *warps), concatenate(fragment, *repeats)), tiler)
 
 
-def copy_source(destination: Tiling, source_tv: Layout, destination_tv: Layout) -> Tiling:
+def copy_source(destination: TvTiling, source_tv: Layout, destination_tv: Layout) -> TvTiling:
     """What each thread addresses, when an instruction moves values between threads.
 
     The two layouts are the instruction's: (lane, value) -> element of what it moves.
@@ -96,10 +99,10 @@ def copy_source(destination: Tiling, source_tv: Layout, destination_tv: Layout) 
     read = composition(one, composition(right_inverse(destination_tv), source_tv))
     threads = coalesce(concatenate(read[0], repeats[0]))
     values_tv = concatenate(coalesce(read[1]), coalesce(repeats[1]))
-    return Tiling(concatenate(threads, values_tv), destination.tiler)
+    return TvTiling(concatenate(threads, values_tv), destination.tiler)
 
 
-def partition(tiling: Tiling, tensor: Layout) -> Layout:
+def partition(tiling: TvTiling, tensor: Layout) -> Layout:
     """(thread, value, steps down the rows, steps along the columns, ...) -> the tensor's offset.
 
     As in CuTe, a tiler that does not divide the tensor runs past its end.

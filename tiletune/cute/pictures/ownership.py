@@ -12,7 +12,7 @@ from tiletune.cute.layout.banks import format_lanes
 from tiletune.cute.layout.extents import Extents, parse_extents
 from tiletune.cute.layout.layout import Layout, concatenate, make_layout
 from tiletune.cute.layout.notation import is_layout, parse_layout
-from tiletune.cute.layout.partition import MATRIX_AXES, Tiling, make_tiled_copy
+from tiletune.cute.layout.partition import MATRIX_AXES, TvTiling, make_tiled_copy
 from tiletune.cute.pictures.panel import DEFAULT_WINDOW, Axis, Cell, Panel, make_panel, tint
 from tiletune.cute.pictures.picture import Picture
 from tiletune.cute.rules.tiling import no_such_atom
@@ -113,11 +113,11 @@ def _parse_atom_layout(given: Extents) -> tuple[tuple[int, int, int], Layout]:
     return (m, n, k), layout or make_layout(extents)
 
 
-def _renumber(tiling: Tiling, order: Layout) -> Tiling:
+def _renumber(tiling: TvTiling, order: Layout) -> TvTiling:
     """Assigns atoms to warps in the AtomLayout's order, instead of along M, then N, then K."""
     (lanes, *warps), values = tiling.layout_tv[0].modes, tiling.layout_tv[1]
     ordered = composition(concatenate(*warps), right_inverse(order))
-    return Tiling(concatenate(concatenate(lanes, ordered), values), tiling.tiler)
+    return TvTiling(concatenate(concatenate(lanes, ordered), values), tiling.tiler)
 
 
 def _parse_mma_tile(given: Extents | None, step: tuple[int, int, int]) -> list[Layout]:
@@ -130,14 +130,14 @@ def _parse_mma_tile(given: Extents | None, step: tuple[int, int, int]) -> list[L
     return [mode or Layout(extent, 1) for mode, extent in zip(modes, step, strict=True)]
 
 
-def _permute(tiling: Tiling, rows: Layout, columns: Layout) -> Tiling:
+def _permute(tiling: TvTiling, rows: Layout, columns: Layout) -> TvTiling:
     if rows.rank == columns.rank == 1:
         return tiling
     places = concatenate(rows, composition(Layout(columns.size, rows.size), columns))
-    return Tiling(composition(places, tiling.layout_tv), tiling.tiler)
+    return TvTiling(composition(places, tiling.layout_tv), tiling.tiler)
 
 
-def _panel(name: str, axis_names: tuple[str, str], tiling: Tiling, window: Extents) -> Panel:
+def _panel(name: str, axis_names: tuple[str, str], tiling: TvTiling, window: Extents) -> Panel:
     if tiling.threads * tiling.values > MAX_THREAD_VALUES:
         raise InputError(
             f"{tiling.threads} threads of {tiling.values:,} values are past the limit of "

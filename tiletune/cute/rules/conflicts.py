@@ -9,7 +9,7 @@ from tiletune.cute.hardware.mma_atoms import parse_mma_atom
 from tiletune.cute.hardware.shared_memory import MATRIX_ROWS, shared_memory
 from tiletune.cute.layout.banks import SharedInstruction, conflict_ways
 from tiletune.cute.layout.layout import Layout
-from tiletune.cute.layout.partition import Tiling
+from tiletune.cute.layout.partition import TvTiling
 from tiletune.cute.layout.swizzle import Swizzle
 from tiletune.cute.rules.layouts import (
     Permutation,
@@ -66,7 +66,7 @@ def _matrices(smem_atom: str, extents: Pair, vector: Vector, order: Layout | Non
 
 
 @lru_cache(maxsize=1 << 12)
-def _first_stores(smem_atom: str, extents: Pair, vector: Vector, copy: Tiling) -> Accesses:
+def _first_stores(smem_atom: str, extents: Pair, vector: Vector, copy: TvTiling) -> Accesses:
     layout = _whole_vectors(smem_atom, extents, vector)
     if not layout or copy.tiler[0] > extents[0] or copy.tiler[1] > extents[1]:
         return ()

@@ -18,7 +18,7 @@ from tiletune.cute.hardware.mma_atoms import parse_mma_atom
 from tiletune.cute.layout.algebra import coalesce, right_inverse
 from tiletune.cute.layout.layout import Layout
 from tiletune.cute.layout.notation import parse_layout
-from tiletune.cute.layout.partition import Tiling
+from tiletune.cute.layout.partition import TvTiling
 from tiletune.cute.rules.layouts import (
     K_AXIS,
     ROW_AXIS,
@@ -40,7 +40,7 @@ def _copying_threads(mma_atom: str, atom_layout: Triple, producer_threads: int) 
 
 
 @lru_cache(maxsize=4096)
-def _covers_exactly(copy: Tiling, block: Pair, threads: int, extents: Pair) -> bool:
+def _covers_exactly(copy: TvTiling, block: Pair, threads: int, extents: Pair) -> bool:
     """Whether fewer threads than the copy has still take every element, and no others.
 
     That happens when the missing threads are just those that would overhang the tile.

@@ -13,7 +13,7 @@ from tiletune.cute.hardware.mma_atoms import parse_mma_atom
 from tiletune.cute.hardware.shared_memory import MATRIX_ROW_BYTES
 from tiletune.cute.layout.layout import Layout, LayoutError, make_layout
 from tiletune.cute.layout.notation import parse_layout
-from tiletune.cute.layout.partition import Matrix, Tiling, make_tiled_copy
+from tiletune.cute.layout.partition import Matrix, TvTiling, make_tiled_copy
 from tiletune.cute.layout.stage import SmemStage, make_stage
 from tiletune.cute.layout.swizzle import Swizzle
 from tiletune.cute.rules.rule import OPERANDS, Pair, Triple
@@ -59,17 +59,17 @@ def value_layout(copy_values: Pair | str) -> Layout:
 
 
 @_memoised_or_none
-def tiled_copy_of(copy_threads: str, copy_values: Pair | str) -> Tiling:
+def tiled_copy_of(copy_threads: str, copy_values: Pair | str) -> TvTiling:
     return make_tiled_copy(parse_layout(copy_threads), value_layout(copy_values))
 
 
 @_memoised_or_none
-def fragments_of(operand: str, mma_atom: str, atom_layout: Triple, mma_tile: Triple) -> Tiling:
+def fragments_of(operand: str, mma_atom: str, atom_layout: Triple, mma_tile: Triple) -> TvTiling:
     return parse_mma_atom(mma_atom).tiled(cast(Matrix, operand), atom_layout, mma_tile)
 
 
 @_memoised_or_none
-def smem_reads_of(fragments: Tiling, smem_copy_atom: str, dtype: str) -> Tiling:
+def smem_reads_of(fragments: TvTiling, smem_copy_atom: str, dtype: str) -> TvTiling:
     return parse_smem_copy_atom(smem_copy_atom).source(fragments, ELEMENT_BYTES[dtype])
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from tiletune.cute.hardware.mma_atoms import parse_mma_atom
 from tiletune.cute.layout.layout import Layout, LayoutError
-from tiletune.cute.layout.partition import Tiling, partition
+from tiletune.cute.layout.partition import TvTiling, partition
 from tiletune.cute.layout.swizzle import Swizzle
 from tiletune.cute.rules.layouts import (
     fragments_of,
@@ -35,7 +35,7 @@ def _against_swizzle(what: str, layout: Layout, swizzle: Swizzle) -> Violation |
 
 
 @lru_cache(maxsize=1 << 14)
-def _partition(tiling: Tiling, smem_atom: str, extents: Pair) -> Layout | None:
+def _partition(tiling: TvTiling, smem_atom: str, extents: Pair) -> Layout | None:
     stage = stage_of(smem_atom, extents)
     if not stage or extents[0] % tiling.tiler[0] or extents[1] % tiling.tiler[1]:
         return None
@@ -43,7 +43,7 @@ def _partition(tiling: Tiling, smem_atom: str, extents: Pair) -> Layout | None:
 
 
 def _slice(
-    what: str, tiling: Tiling | None, smem_atom: str, extents: Pair, swizzle: Triple
+    what: str, tiling: TvTiling | None, smem_atom: str, extents: Pair, swizzle: Triple
 ) -> Violation | None:
     if not tiling:
         return None
