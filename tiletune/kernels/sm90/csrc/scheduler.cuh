@@ -38,7 +38,7 @@ DEVICE u32 cluster_index() {
 // A tile may lie wholly outside D: its CTA still loads its share for the rest of the cluster.
 struct Scheduler {
   Extents extents;
-  u32 index, split, clusters_m, clusters_n, count;
+  u32 index, split, clusters_m, clusters_n;
   int first_k_tile, k_tiles;
   TileOrigin origin;
 
@@ -50,14 +50,13 @@ struct Scheduler {
     split = cluster_index() - index * splits;
     clusters_m = ceil_div(extents.rows, kResultRows * Config::kClusterM);
     clusters_n = (extents.columns - 1u) / (extents.tile_width() * Config::kClusterN) + 1;
-    count = clusters_m * clusters_n * extents.batches;
     const u32 all = ceil_div(extents.k, Config::kTileK);
     first_k_tile = all / splits * split + min(split, all % splits);
     k_tiles = all / splits + (split < all % splits);
     origin = locate<QuickDivision>();
   }
 
-  DEVICE bool has_tile() const { return index < count; }
+  DEVICE bool has_tile() const { return index < clusters_m * clusters_n * extents.batches; }
 
   DEVICE void advance(u32 tiles = 1) {
     index += tiles * (gridDim.x / kClusterSize);
