@@ -1,3 +1,3 @@
 """A patched model that version 0.1.0 pickled, as `torch.save` does, names its class here."""
 
-from tiletune.runtime.integrations.patching import TunedLinear as TunedLinear
+from tiletune.runtime.integrations.layers import TunedLinear as TunedLinear

@@ -1,31 +1,27 @@
-"""Makes a model's nn.Linear layers call `linear`."""
+"""Makes a model's linear layers call `linear`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from tiletune.model.errors import InputError
+from tiletune.model.kinds.dense import GATE_TERMS, Dense, as_dense
 from tiletune.model.layer import KernelRange, Layer
 from tiletune.runtime.arrays import torch_arrays
-from tiletune.runtime.arrays.interface import Array, View
+from tiletune.runtime.arrays.interface import View
 from tiletune.runtime.decisions import current_source
 from tiletune.runtime.device import device_at
-from tiletune.runtime.integrations.pytorch import linear
+from tiletune.runtime.integrations.classes import restore
+from tiletune.runtime.integrations.fusion.fusing import fuse_model, separate_weights
+from tiletune.runtime.integrations.layers import tune_layer
+from tiletune.runtime.integrations.left_alone import report_left_alone
 from tiletune.runtime.operands import Views, problem_of
-from tiletune.workloads.models.torch_module import is_plain_linear
+from tiletune.workloads.models.torch_module import ModuleGemm, gemms_of, weights_of
 
-
-class TunedLinear(torch.nn.Linear):  # type: ignore[misc]
-    # `is_plain_linear` looks for this attribute.
-    STANDS_FOR_LINEAR = True
-
-    def forward(self, input: Array) -> Array:
-        return linear(input, self.weight, self.bias)
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -33,7 +29,7 @@ class PatchedLayers:
     """The patched layers of one size.
 
     Attributes:
-        layer: Their N, K and type, as text.
+        layer: Their N, K and type, as text. For fused layers, that of the one GEMM.
         names: Their names in the model.
         spans: The kernel for each range of M. With none, cuBLAS runs at every M.
     """
@@ -43,67 +39,88 @@ class PatchedLayers:
     spans: Sequence[KernelRange]
 
 
-def patch(model: Any) -> list[PatchedLayers]:
-    """Makes each nn.Linear of a model call `linear`, and loads the kernels of those on a GPU.
+class PatchReport(list[_Item]):
+    """A list of what `patch` took, which also says what it did not.
 
-    Subclasses of nn.Linear are left alone, as are layers with FP8, mixed or computed weights.
+    Attributes:
+        left_alone: For each reason, the names of the modules with matrices that run as before.
+        not_fused: For each reason, the names of the layers that could not be fused as asked.
+    """
+
+    left_alone: Mapping[str, Sequence[str]]
+    not_fused: Mapping[str, Sequence[str]]
+
+
+def patch(model: Any, *, fuse: bool = False, fuse_gate: bool = False) -> PatchReport[PatchedLayers]:
+    """Makes a model's linear layers call `linear`, and loads the kernels of those on a GPU.
+
+    It takes nn.Linear, and Transformers' Conv1D and FP8 layers, but no subclass of these. It warns
+    if they are under a tenth of the bytes of the model's matrices.
 
     Args:
-        model: A `torch.nn.Module`. It is changed in place, and its weights are not copied.
+        model: A `torch.nn.Module`. It is changed in place, and keeps one copy of its weights.
+        fuse: Run q, k and v as one GEMM, and gate and up as another, where the block's source
+            shows that to be the same computation. Their weights become views of one tensor.
+        fuse_gate: As `fuse`, and put a gated MLP's activation into its GEMM too.
     """
+    modules = _modules(model)
+    for name, value in ("fuse", fuse), ("fuse_gate", fuse_gate):
+        if not isinstance(value, bool):
+            raise InputError(f"{name} is {value!r:.60}: give True or False")
+    report = PatchReport[PatchedLayers]()
+    report.left_alone = report_left_alone(model)
+    taken = list(filter(weights_of, modules))
+    if any(module.weight.is_cuda for module in taken):
+        # A bundle that cannot be opened must leave the model as it was.
+        current_source()
+    for module in taken:
+        tune_layer(module)
+    report.not_fused = fuse_model(model, fuse_gate) if fuse or fuse_gate else {}
     found: defaultdict[tuple[Layer, int | None], list[str]] = defaultdict(list)
-    modules = []
-    for name, module in _modules(model):
-        if is_plain_linear(module):
-            with suppress(InputError):
-                found[_layer_of(module)].append(name)
-                modules.append(module)
-    report = [PatchedLayers(str(key[0]), names, _load(*key)) for key, names in found.items()]
-    for module in modules:
-        _set_class(module, TunedLinear)
+    for gemm in gemms_of(model):
+        found[_layer_of(gemm)] += gemm.names
+    report += [PatchedLayers(str(key[0]), names, _load(*key)) for key, names in found.items()]
     return report
 
 
 def unpatch(model: Any) -> None:
-    """Undoes `patch`.
+    """Undoes `patch`. Weights that were fused get memory of their own again.
 
     Args:
         model: A `torch.nn.Module`. It is changed in place.
     """
-    for _, module in _modules(model):
-        if type(module) is TunedLinear:
-            _set_class(module, torch.nn.Linear)
+    for module in _modules(model):
+        separate_weights(module)
+        restore(module)
 
 
-def _set_class(module: Any, kind: type) -> None:
-    """Changes the module's class, and rebinds any `forward` that a hook (Accelerate's) saved."""
-    old = MethodType(type(module).forward, module)
-    module.__class__ = kind
-    for name, value in list(vars(module).items()):
-        if isinstance(value, MethodType) and value == old:
-            setattr(module, name, MethodType(type(module).forward, module))
-
-
-def _modules(model: Any) -> list[tuple[str, Any]]:
+def _modules(model: Any) -> list[Any]:
     if not isinstance(model, torch.nn.Module):
         raise InputError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
-    return list(model.named_modules())
+    return list(model.modules())
 
 
-def _layer_of(module: Any) -> tuple[Layer, int | None]:
-    w = torch_arrays.view(module.weight)
-    bias = None if module.bias is None else torch_arrays.view(module.bias)
-    token = View(w.shape[1:], (1,), w.dtype, w.device)
-    problem = problem_of(Views(token, w, bias, None, None, None), torch_arrays.allows_tf32())
+def _layer_of(gemm: ModuleGemm) -> tuple[Layer, int | None]:
+    w = torch_arrays.view(gemm.first.weight)
+    k = w.shape[1]
+    if gemm.first.fp8:
+        return Layer(gemm.n, k, Dense.parse(dtype="e4m3", epilogue=gemm.terms)), w.device
+    token = View((k,), (1,), w.dtype, w.device)
+    bias = None if gemm.first.bias is None else token._replace(shape=(gemm.n,))
+    views = Views(token, w._replace(shape=(gemm.n, k)), bias, None, None, None)
+    problem = problem_of(views, torch_arrays.allows_tf32(), (gemm.gate,) if gemm.gate else ())
     return Layer(problem.n, problem.k, problem.operation), w.device
 
 
 def _load(layer: Layer, index: int | None) -> Sequence[KernelRange]:
     if index is None:
         return []
-    device = device_at(index)
+    device, operation = device_at(index), as_dense(layer.operation)
     table = current_source().table(layer, device.gpu, may_compile=True)
     assert table
     for kernel in table.kernels.values():
         device.function(kernel)
+    if operation.gate:
+        # The plain product runs wherever no fused kernel won.
+        _load(layer._replace(operation=operation.without(*GATE_TERMS)), index)
     return table.spans

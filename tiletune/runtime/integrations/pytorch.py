@@ -42,18 +42,18 @@ def linear(
         raise InputError(f"x and w must be tensors, not {type(x).__name__} and {type(w).__name__}")
     # PyTorch's dispatcher is a third of a call's cost, and only tracing needs it.
     if not torch_arrays.is_traced(x, w, None, bias, x_scale, w_scale):
-        return _run(x, w, bias, x_scale, w_scale, activation, fast_accum)
+        return run_linear(x, w, bias, x_scale, w_scale, activation, fast_accum)
     if activation is not None or fast_accum is not False:
         _check_terms(x, w, x_scale, activation, fast_accum)
         # The backward pass needs the product, and keeping it is cheaper than computing it again.
         if x_scale is None and (
-            torch_arrays.wants_gradient(x, w, bias) or _is_left_to_pytorch(x, w)
+            torch_arrays.wants_gradient(x, w, bias) or is_left_to_pytorch(x, w)
         ):
             return torch_arrays.gated(linear(x, w, bias, w_scale=w_scale), str(activation))
     if x_scale is not None:
         if torch_arrays.is_transformed():
             raise InputError("FP8 is for inference: it has no gradient, and takes no torch.func")
-    elif _is_left_to_pytorch(x, w):
+    elif is_left_to_pytorch(x, w):
         return torch.nn.functional.linear(x, w, bias)
     elif x.is_cuda and torch.is_autocast_enabled("cuda") and x.dtype != torch.float64:
         x, bias = x.to(w.dtype), None if bias is None else bias.to(w.dtype)
@@ -71,7 +71,7 @@ def _check_terms(
         raise InputError(f"{activation} needs an even N, not {w.shape[0]}")
 
 
-def _is_left_to_pytorch(x: Array, w: Array) -> bool:
+def is_left_to_pytorch(x: Array, w: Array) -> bool:
     is_plain = torch_arrays.is_plain(x) and torch_arrays.is_plain(w)
     if torch_arrays.is_transformed() or not (is_plain or torch.compiler.is_exporting()):
         return True
@@ -83,7 +83,7 @@ def _is_left_to_pytorch(x: Array, w: Array) -> bool:
     return bool(torch.is_autocast_enabled("cpu"))
 
 
-def _run(
+def run_linear(
     x: Array,
     w: Array,
     bias: Array = None,
@@ -144,6 +144,6 @@ torch.library.define(
     "str? activation=None, bool fast_accum=False) -> Tensor",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
-torch.library.impl(_OP, "CompositeExplicitAutograd", _run)
+torch.library.impl(_OP, "CompositeExplicitAutograd", run_linear)
 torch.library.register_fake(_OP, _fake)
 torch.library.register_autograd(_OP, _backward, setup_context=_save_for_backward)

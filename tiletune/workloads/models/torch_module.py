@@ -1,51 +1,162 @@
 """Lists the linear layers of a PyTorch model, as `patch` finds them."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 from torch.nn.utils.parametrize import ParametrizationList
 
+from tiletune.model.kinds.dense import SCALE_BLOCK
 from tiletune.workloads.call import Call
 from tiletune.workloads.tally import Tally
 
-_TYPES = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float32: "tf32"}
+_TYPES = {
+    torch.bfloat16: "bf16",
+    torch.float16: "f16",
+    torch.float32: "tf32",
+    torch.float8_e4m3fn: "e4m3",
+}
 _NOT_MULTIPLIED = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RMSNorm, ParametrizationList)
 _LISTED_KINDS = 10
+# Transformers is optional, so its classes are known by name. An FP8 one has its weight's scales.
+_CONV1D = "transformers.pytorch_utils.Conv1D"
+_FP8_LAYERS = {
+    "transformers.integrations.finegrained_fp8.FP8Linear": "weight_scale_inv",
+    "transformers.integrations.compressed_tensors.CompressedTensorsFP8Linear": "weight_scale",
+}
 
 
-def is_plain_linear(module: Any) -> bool:
-    """Whether the module is an unmodified nn.Linear. Subclasses and pruning hooks do not count."""
-    if not _is_linear(module):
-        return False
-    weight, bias = module.weight, module.bias
-    if type(weight) is not nn.Parameter or weight.layout != torch.strided or weight.ndim != 2:
-        return False
-    is_bias_plain = bias is None or (bias.dtype, bias.shape) == (weight.dtype, weight.shape[:1])
-    return bool(is_bias_plain and weight.numel())
+class Fp8Form(NamedTuple):
+    # The attribute that holds the weight's scales.
+    scale_name: str
+    # The epilogue term. It is "none" for one static scale of x and one of the weight.
+    scales: str
+
+
+class LayerWeights(NamedTuple):
+    # As [N, K], however the layer stores it.
+    weight: Any
+    bias: Any
+    fp8: Fp8Form | None = None
+
+
+class ModuleGemm(NamedTuple):
+    """One layer, or several that `patch` has fused. `first` has the first one's weights."""
+
+    names: Sequence[str]
+    n: int
+    first: LayerWeights
+    gate: str | None = None
+
+    @property
+    def terms(self) -> list[str]:
+        _, bias, fp8 = self.first
+        terms = [fp8.scales if fp8 else "none", "none" if bias is None else "bias"]
+        return [*terms, self.gate or "none"]
+
+
+def original_class(module: Any) -> type:
+    """Its class before `patch`, which marks its own. A subclass of one of those is not marked."""
+    return vars(type(module)).get("STANDS_FOR", type(module))  # type: ignore[no-any-return]
+
+
+def class_path(module: Any) -> str:
+    kind = original_class(module)
+    return f"{kind.__module__}.{kind.__name__}"
+
+
+def weights_of(module: Any) -> LayerWeights | None:
+    """None unless `patch` takes the module. It takes no subclass, and no computed weight."""
+    path = class_path(module)
+    if original_class(module) is not nn.Linear and path != _CONV1D and path not in _FP8_LAYERS:
+        return None
+    weight, bias = getattr(module, "weight", None), module.bias
+    if not _is_matrix(weight):
+        return None
+    if path in _FP8_LAYERS:
+        form = _fp8_form(module, _FP8_LAYERS[path])
+        is_taken = form and _is_bias_of(bias, weight, torch.bfloat16)
+        return LayerWeights(weight, bias, form) if is_taken else None
+    if path == _CONV1D:
+        weight = module.weight.T
+    is_taken = module.weight.itemsize > 1 and _is_bias_of(bias, weight, module.weight.dtype)
+    return LayerWeights(weight, bias) if is_taken else None
+
+
+def gemms_of(model: Any) -> Iterator[ModuleGemm]:
+    """What the model runs once it is patched, in a call that wants no gradient."""
+    fused: set[Any] = set()
+    for path, module in model.named_modules():
+        # The class is asked, because a wrapper may pass on the attributes of what it wraps.
+        is_fused = hasattr(type(module), "tiletune_fusions")
+        for names, gate in module.tiletune_fusions() if is_fused else ():
+            layers = [getattr(module, name) for name in names]
+            parts = [weights for weights in map(weights_of, layers) if weights]
+            if len(parts) == len(layers):
+                fused.update(layers)
+                paths = [f"{path}.{name}".removeprefix(".") for name in names]
+                yield ModuleGemm(paths, sum(len(part.weight) for part in parts), parts[0], gate)
+        if module not in fused and (weights := weights_of(module)):
+            yield ModuleGemm([path], len(weights.weight), weights)
+
+
+def kind_of_matrices(module: Any) -> str | None:
+    """Names a module that has weight matrices. None if it has no such weights."""
+    if original_class(module) is nn.Linear:
+        weight = getattr(module, "weight", None)
+        if _is_matrix(weight) and _is_bias_of(module.bias, weight, module.weight.dtype):
+            return f"Linear of {str(module.weight.dtype).removeprefix('torch.')}"
+        return "Linear with computed, sparse or mixed weights"
+    # A quantized layer's weights are not nn.Parameters.
+    has_matrix = hasattr(module, "in_features") or any(
+        nn.parameter.is_lazy(weight) or sum(extent > 1 for extent in weight.shape) > 1
+        for weight in module.parameters(recurse=False)
+    )
+    return module._get_name() if has_matrix and not isinstance(module, _NOT_MULTIPLIED) else None
 
 
 def read_module(model: Any, tokens: Sequence[int], tally: Tally) -> None:
     layers: dict[Call, list[str]] = {}
-    left_out: Counter[str] = Counter()
-    for name, module in model.named_modules():
-        if is_plain_linear(module) and module.weight.dtype in _TYPES:
-            layers.setdefault(_call_of(module, tally), []).append(_role(name))
-        elif kind := _kind_of_matrices(module):
-            left_out[kind] += 1
+    listed: set[str] = set()
+    for gemm in gemms_of(model):
+        if gemm.first.weight.dtype in _TYPES:
+            layers.setdefault(_call_of(gemm, tally), []).append("+".join(map(_role, gemm.names)))
+            listed.update(gemm.names)
     for count in tokens:
         for call, roles in layers.items():
             tally.add(0, call._replace(m=count), len(roles), tuple(roles))
-    if left_out:
+    others = (module for name, module in model.named_modules() if name not in listed)
+    if left_out := Counter(filter(None, map(kind_of_matrices, others))):
         kinds = (f"{count:,} {kind:.80}" for kind, count in left_out.most_common(_LISTED_KINDS))
         tally.note(f"Left out, as `patch` has no kernels for them: {', '.join(kinds)}.")
 
 
-def _is_linear(module: Any) -> bool:
-    # `patch` marks its own class with this attribute. Subclasses of that class do not count.
-    return type(module) is nn.Linear or "STANDS_FOR_LINEAR" in vars(type(module))
+def _is_matrix(weight: Any) -> bool:
+    is_plain = type(weight) is nn.Parameter and weight.layout == torch.strided
+    return bool(is_plain and weight.ndim == 2 and weight.numel())
+
+
+def _is_bias_of(bias: Any, weight: Any, dtype: Any) -> bool:
+    fitting = dtype, weight.shape[:1], weight.get_device()
+    return bias is None or (bias.dtype, bias.shape, bias.get_device()) == fitting
+
+
+def _fp8_form(module: Any, scale_name: str) -> Fp8Form | None:
+    weight, scale = module.weight, getattr(module, scale_name)
+    is_e4m3 = weight.dtype == torch.float8_e4m3fn and weight.is_contiguous()
+    if not is_e4m3 or type(scale) is not nn.Parameter or scale.dtype != torch.float32:
+        return None
+    static = getattr(module, "activation_scale", None)
+    if block := getattr(module, "block_size", None):
+        blocks = tuple(-(-extent // SCALE_BLOCK) for extent in weight.shape)
+        fits = tuple(block) == (SCALE_BLOCK, SCALE_BLOCK) and scale.shape == blocks
+        return Fp8Form(scale_name, "block_scales") if fits and static is None else None
+    if static is not None:
+        fits = static.numel() == scale.numel() == 1
+        return Fp8Form(scale_name, "none") if fits else None
+    return Fp8Form(scale_name, "row_scales") if scale.numel() in (1, len(weight)) else None
 
 
 def _role(name: str) -> str:
@@ -54,34 +165,23 @@ def _role(name: str) -> str:
     return (name if last.isdigit() else last) or "Linear"
 
 
-def _call_of(module: Any, tally: Tally) -> Call:
-    weight = module.weight
-    dtype = None if "dtype" in tally.given else _TYPES[weight.dtype]
-    if dtype == "tf32":
+def _call_of(gemm: ModuleGemm, tally: Tally) -> Call:
+    weight = gemm.first.weight
+    is_given = "dtype" in tally.given
+    dtype = tally.defaults["dtype"] if is_given else _TYPES[weight.dtype]
+    if dtype == "tf32" and not is_given:
         tally.note(
             "float32 layers are listed as tf32, which runs only where PyTorch allows it. For a "
             "model that will be converted, give its dtype."
         )
+    scales, bias, gate = gemm.terms
+    terms = scales if dtype == "e4m3" else "none", bias, "none" if dtype == "tf32" else gate
     is_transposed = weight.T.is_contiguous() and not weight.is_contiguous()
     return Call(
         m=1,
-        n=weight.shape[0],
+        n=gemm.n,
         k=weight.shape[1],
         dtype=dtype,
         b_major="n" if is_transposed else "k",
-        epilogue="none" if module.bias is None else "bias",
+        epilogue="+".join(term for term in terms if term != "none") or "none",
     )
-
-
-def _kind_of_matrices(module: Any) -> str | None:
-    """Names a module that has weight matrices but is left out. None if it has no such weights."""
-    if is_plain_linear(module):
-        return f"Linear of {str(module.weight.dtype).removeprefix('torch.')}"
-    if _is_linear(module):
-        return "Linear with computed, sparse or mixed weights"
-    # A quantized layer's weights are not nn.Parameters.
-    has_matrix = hasattr(module, "in_features") or any(
-        nn.parameter.is_lazy(weight) or sum(extent > 1 for extent in weight.shape) > 1
-        for weight in module.parameters(recurse=False)
-    )
-    return module._get_name() if has_matrix and not isinstance(module, _NOT_MULTIPLIED) else None

@@ -1,0 +1,57 @@
+"""Says which of a model's matrices `patch` has no kernel for, and why."""
+
+import warnings
+from collections import Counter, defaultdict
+from typing import Any
+
+import torch
+
+from tiletune.workloads.models.torch_module import kind_of_matrices, original_class, weights_of
+
+# `patch` warns if it takes less than this share of the bytes of the model's matrices.
+_LEAST_SHARE = 0.1
+
+
+def report_left_alone(model: Any) -> dict[str, list[str]]:
+    """Returns the modules' names by the reason, and warns if they are nearly the whole model."""
+    names, sizes, taken = defaultdict(list), Counter[str](), 0
+    for name, module in model.named_modules():
+        if weights_of(module):
+            taken += _bytes(module)
+        elif kind := kind_of_matrices(module):
+            reason = f"{kind}: {_why(name, module)}"
+            names[reason].append(name)
+            sizes[reason] += _bytes(module)
+    total = taken + sizes.total()
+    if not taken and not names:
+        warnings.warn("tiletune.patch found no linear layer in this model", stacklevel=3)
+    elif not taken or taken < _LEAST_SHARE * total:
+        warnings.warn(
+            f"tiletune.patch took only {taken / max(total, 1):.1%} of the bytes of this model's "
+            f"matrices. The largest part of the rest is {sizes.most_common(1)[0][0]}",
+            stacklevel=3,
+        )
+    return dict(names)
+
+
+def _tensors(module: Any) -> list[Any]:
+    held = *module.parameters(recurse=False), *module.buffers(recurse=False)
+    return [each for each in held if not torch.nn.parameter.is_lazy(each)]
+
+
+def _bytes(module: Any) -> int:
+    return sum(each.numel() * each.itemsize for each in _tensors(module))
+
+
+def _why(name: str, module: Any) -> str:
+    matrices = [each for each in _tensors(module) if each.ndim > 1]
+    is_stack = any(each.ndim > 2 for each in matrices)
+    if is_stack and "expert" in f"{name} {type(module).__name__}".lower():
+        return "no kernel runs expert layers"
+    if not all(each.is_floating_point() or each.is_complex() for each in matrices):
+        return "no kernel takes 4-bit or other integer weights"
+    if any(each.itemsize == 1 for each in matrices):
+        return "no kernel takes this form of FP8"
+    if original_class(module) is torch.nn.Linear:
+        return "the kernels need a plain parameter, and a bias of the same type"
+    return "its forward may compute something else than a linear layer's"
