@@ -19,7 +19,7 @@ _WATCH_S = 1.5
 _POLL_S = 0.05
 
 # The energy counter advances about every 100 ms, so a window has at least four of its steps.
-_WINDOW_S, _LONGEST_WINDOW_S = 0.35, 1.5
+_WINDOW_S, _LONGEST_WINDOW_S = 0.55, 1.5
 # A step's time is known only to within one poll, so slow polls need a longer window.
 _POLLS_PER_WINDOW = 50
 _COUNTER_POLL_S = 0.001

@@ -11,8 +11,10 @@ import cupy
 from tiletune.evaluator.bench.interface import ReadWatts
 from tiletune.evaluator.bench.timer import Spacer, TimedGraph, time_call, without_spacer
 
-# The clock and the power settle for this long after a like load, and after a very different one.
-_SETTLE_S, _LONG_SETTLE_S = 0.15, 1.0
+# The clock and the power settle for this long after a like load, and after a heavier one.
+_SETTLE_S, _COOLING_S = 0.15, 1.0
+# After a lighter one, a card overshoots its power cap for more than a second.
+_WARMING_S = 2.5
 # This much work is kept queued, so that the GPU stays busy while the host is held up.
 _QUEUED_US = 30_000
 _QUEUED_REPLAYS = 2, 256
@@ -29,10 +31,10 @@ def measure_energy(
     A card leaks more as it heats up. So the graphs run in order and then in reverse, which gives
     each the same mean temperature.
     """
-    spacer_j = _joules_per_launch(stream, spacer.alone, read_watts, _LONG_SETTLE_S)
+    spacer_j = _joules_per_launch(stream, spacer.alone, read_watts, _COOLING_S)
     gross: dict[str, list[float]] = {name: [] for name in replays}
     for position, name in enumerate([*replays, *reversed(list(replays))]):
-        settle_s = _SETTLE_S if position else _LONG_SETTLE_S
+        settle_s = _SETTLE_S if position else _WARMING_S
         gross[name].append(_joules_per_launch(stream, replays[name], read_watts, settle_s))
     return {name: without_spacer(fmean(joules), spacer_j) for name, joules in gross.items()}
 

@@ -35,7 +35,7 @@ _PREPARE_DEADLINE_S = 600
 _SANITIZER_DEADLINE_S = 120
 _KNOWN_GOOD_DEADLINE_S = 60
 _BASE_DEADLINE_S = 5
-# For each graph whose energy is measured. It takes about a second, and longer if NVML is slow.
+# For each graph whose energy is measured. It takes under 2 s, and longer if NVML is slow.
 _ENERGY_DEADLINE_S = 8
 # A trial is a few launches, and the slowest correct kernels are hundreds of times slower than
 # cuBLAS.

@@ -102,6 +102,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
   const Pipeline pipeline{staging + (Config::kSplits > 1 ? 0 : kStagingBytes)};
   // From here on, n counts the columns of D.
   if constexpr (kGated) n /= 2;
+  const Extents extents(m, n, k, batches, fitted_width);
+  const GlobalScales scales{a_scale, b_scale, extents};
 
   // The first load waits for the tensor maps, the mbarriers and the first tile's origin, so three
   // warps work on those at once. The shuffle shows the compiler that a warp takes one branch.
@@ -111,9 +113,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
     tma_prefetch_map(b);
     if (Config::kSplits == 1 && tma_can_store(n)) tma_prefetch_map(d_map);
   }
-  if (warp == 2) init_barriers(pipeline, threadIdx.x % 32, scale_arrivals(a_scale, m));
+  if (warp == 2) init_barriers(pipeline, threadIdx.x % 32, scales.need_a_warp() ? 32 : 0);
   if constexpr (kClusterSize > 1) cluster_arrive();
-  const Scheduler scheduler(Extents(m, n, k, batches, fitted_width));
+  const Scheduler scheduler(extents);
   if (Config::kPrefetchTiles > 0 && warp == kConsumerWarps && elect_one()) {
     prefetch_first_tiles(scheduler, a, b);
   }
@@ -125,9 +127,15 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
 
   if (warp >= kConsumerWarps) {
     if constexpr (Config::kMoveRegisters) setmaxnreg_dec<Config::kProducerRegisters>();
-    if (warp == kConsumerWarps && elect_one()) produce(pipeline, scheduler, a, b);
-    if (Config::kBlockScales && warp == kConsumerWarps + 1) {
-      produce_scales(pipeline, scheduler, a_scale, b_scale);
+    if (warp == kConsumerWarps && elect_one()) {
+      if (scales.suit_producer()) {
+        produce<Config::kBlockScales>(pipeline, scheduler, a, b, scales);
+      } else {
+        produce<false>(pipeline, scheduler, a, b, scales);
+      }
+    }
+    if (scales.need_a_warp() && warp == kConsumerWarps + 1) {
+      load_scales_by_warp(pipeline, scheduler, scales);
     }
   } else {
     if constexpr (Config::kMoveRegisters) setmaxnreg_inc<Config::kConsumerRegisters>();

@@ -2,8 +2,7 @@
 
 #pragma once
 
-#include "pipeline.cuh"
-#include "tma.cuh"
+#include "scale_loads.cuh"
 
 // The lines that this CTA loads, and multicasts, of a tile that kSharers CTAs all need.
 template <class Tile, int kSharers, bool kIsGated>
@@ -97,8 +96,9 @@ DEVICE void prefetch_first_tiles(const Scheduler& scheduler, const TensorMap& a_
   }
 }
 
+template <bool kLoadsScales>
 DEVICE void produce(Pipeline pipeline, Scheduler scheduler, const TensorMap& a_map,
-                    const TensorMap& b_map) {
+                    const TensorMap& b_map, const GlobalScales& scales) {
   const Extents& extents = scheduler.extents;
   const SliceOfA a = slice_of_a(a_map, extents);
   const SliceOfB b = slice_of_b(b_map, extents);
@@ -120,13 +120,24 @@ DEVICE void produce(Pipeline pipeline, Scheduler scheduler, const TensorMap& a_m
     const TileOrigin origin = scheduler.origin;
 #pragma unroll 1
     for (int k = first_k; k < end_k; k += Config::kTileK, pipeline.advance()) {
-      pipeline.wait_until_empty();
       const u32 full = pipeline.full_barrier();
-      mbarrier_arrive_expect_tx(full, stage_bytes);
-      if (!kShrinksA || a.first_line < lines) {
-        a.load(pipeline.a_tile(), origin.batch, origin.m, k, full);
+      const auto load_tiles = [&] {
+        if (!kShrinksA || a.first_line < lines) {
+          a.load(pipeline.a_tile(), origin.batch, origin.m, k, full);
+        }
+        b.load(pipeline.b_tile(), origin.batch, origin.n, k, full);
+      };
+      if constexpr (kLoadsScales) {
+        const StageScales of_stage(scales, origin, k);
+        pipeline.wait_until_empty();
+        load_tiles();
+        // The arrival comes last, since it releases B's scales to the consumers.
+        mbarrier_arrive_expect_tx(full, stage_bytes + of_stage.store(pipeline));
+      } else {
+        pipeline.wait_until_empty();
+        mbarrier_arrive_expect_tx(full, stage_bytes);
+        load_tiles();
       }
-      b.load(pipeline.b_tile(), origin.batch, origin.n, k, full);
     }
   }
 

@@ -95,6 +95,10 @@ DEVICE void stmatrix_trans(u32 to, u32 first, u32 second, u32 third, u32 fourth)
                : "memory");
 }
 
+DEVICE void store_shared(u32 to, float value) {
+  asm volatile("st.shared.f32 [%0], %1;" ::"r"(to), "f"(value) : "memory");
+}
+
 DEVICE void store_shared(u32 to, float2 pair) {
   asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(pair.x), "f"(pair.y) : "memory");
 }
@@ -103,7 +107,13 @@ DEVICE void prefetch_to_l2(const void* line) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
 }
 
-// Volatile, so that the compiler cannot move it above griddepcontrol_wait.
+// These two are volatile, so that the compiler cannot move them above griddepcontrol_wait.
+DEVICE float load_global(const float* from) {
+  float value;
+  asm volatile("ld.global.f32 %0, [%1];" : "=f"(value) : "l"(from) : "memory");
+  return value;
+}
+
 DEVICE float2 load_from_l2(const float2* from) {
   float2 pair;
   asm volatile("ld.global.cg.v2.f32 {%0, %1}, [%2];"

@@ -63,6 +63,15 @@ DEVICE void tma_multicast(u32 to, const TensorMap& map, Box box, u32 barrier, u1
   }
 }
 
+// Contiguous bytes, with no tensor map. Both addresses and the size are multiples of 16.
+DEVICE void bulk_load(u32 to, const void* from, u32 bytes, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(to),
+      "l"(from), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+
 DEVICE void tma_store(const TensorMap& map, Box box, u32 from) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::
                    BOX_OPERANDS,
