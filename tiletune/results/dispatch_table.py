@@ -29,7 +29,7 @@ _WIDEST_BRACKET = 4
 # An estimate is no better than this, so a smaller lead starts no new span.
 _LEAST_LEAD = 1.01
 # Between two sizes, cuBLAS's padding and wave quantization put it above the line that joins them.
-_CUBLAS_ABOVE_LINE = 1.02
+_CUBLAS_ABOVE_LINE = 1.01
 
 
 class FinalTimes(NamedTuple):
@@ -215,7 +215,8 @@ class DispatchTable:
             return family.predict_us(config, self.layer.at(size), self.arch) or 1
 
         errors = [self.finals[end].times_us[config] / predict_us(end) for end in bracket]
-        return predict_us(m) * _between(errors, bracket, m)
+        # Where the two ends disagree, the model does not know this kernel well: lean to the worse.
+        return predict_us(m) * (_between(errors, bracket, m) + max(errors)) / 2
 
     def _estimate_cublas_us(self, gap: tuple[int, int], m: int) -> float | None:
         ends = [time_us for end in gap if (time_us := self.finals[end].cublas_us)]

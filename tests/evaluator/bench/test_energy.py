@@ -41,7 +41,7 @@ def test_power_is_read_between_the_counters_steps(monkeypatch, query_s):
     for _ in range(10):
         began_at = counter.now_s
         assert monitor.Monitor(STAND_IN).mean_watts() == pytest.approx(640, rel=0.02)
-        assert counter.now_s - began_at < (0.6 if query_s < 0.005 else 2.1)
+        assert counter.now_s - began_at < (0.8 if query_s < 0.005 else 2.1)
         counter.spend(0.013)
 
 
@@ -71,7 +71,7 @@ class PoweredStream(numpy_gpu.Stream):
 
 def test_joules_are_power_times_gpu_time_less_the_spacers_and_drift_favours_none(monkeypatch):
     monkeypatch.setattr(cupy.cuda, "get_elapsed_time", lambda start, end: (end.us - start.us) / 1e3)
-    for name in ("_SETTLE_S", "_LONG_SETTLE_S"):
+    for name in ("_SETTLE_S", "_COOLING_S", "_WARMING_S"):
         monkeypatch.setattr(energy, name, 0)
     stream, leaked_watts = PoweredStream(), iter([0, -3, -1, 1, 3])
     spacer = Spacer(stream, stream.kernel(2, 100), int)

@@ -120,7 +120,7 @@ def test_the_baseline_stays_in_the_final(bench_for, examples):
 
 
 def test_a_final_measures_only_the_extras_that_it_is_asked_for(bench_for, examples, monkeypatch):
-    for name in ("_SETTLE_S", "_LONG_SETTLE_S"):
+    for name in ("_SETTLE_S", "_COOLING_S", "_WARMING_S"):
         monkeypatch.setattr(f"tiletune.evaluator.bench.energy.{name}", 0)
     bench, runnable = bench_for(examples / "transpose.py", "8x8", lambda *_: None, TRANSPOSE)
     bare = bench.final([runnable], back_to_back=False).timings["id"]
