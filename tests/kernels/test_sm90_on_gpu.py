@@ -134,6 +134,21 @@ FEATURES = {
         BLOCKS | {"epilogue": "block_scales,swiglu"},
     ),
     "block scales in bulk": ("300x520x400", FP8 | SQUARE | {"cluster": "2x1"}, BLOCKS),
+    "block scales in bulk, split": (
+        "260x520x912",
+        FP8 | SQUARE | {"split_k": 2},
+        BLOCKS | {"batch": 2},
+    ),
+    "block scales in bulk, two sets": (
+        "132x264x400",
+        SQUARE | {"tile_k": 256, "stages": 3},
+        BLOCKS,
+    ),
+    "block scales in bulk, gate": (
+        "132x512x400",
+        FP8 | SQUARE,
+        BLOCKS | {"epilogue": "block_scales,swiglu"},
+    ),
     "block scales word by word": ("301x520x400", FP8 | SQUARE | {"cluster": "2x1"}, BLOCKS),
     "unswizzled chunks": ("300x520x136", {"tile_n": 104}, {}),
     "unswizzled chunks of fp32": ("300x201x100", {"tile_n": 40, "tile_k": 32}, {"dtype": "tf32"}),
