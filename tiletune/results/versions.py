@@ -28,7 +28,8 @@ _CHECKED_WHOLE = 4
 # A compile takes about half a second, so a query makes no more than this many, and a sample
 # of each further job.
 _MOST_COMPILES = 32
-# It stops sooner, once changed binaries outnumber unchanged ones by this many.
+# It stops sooner, once changed binaries outnumber unchanged ones by this many. That spares a job
+# whose binaries have all been unchanged so far.
 _MOST_CHANGED = 4
 # If this many of a job's binaries are unchanged and none changed, the rest are assumed unchanged.
 _SAMPLE = 2
@@ -82,7 +83,8 @@ class _Comparisons:
     def _may_compile(self, sample: Sequence[bool]) -> bool:
         changed, unchanged = self._compiled.count(False), self._compiled.count(True)
         has_room = changed + unchanged < _MOST_COMPILES or len(sample) < _SAMPLE
-        return has_room and changed < unchanged + _MOST_CHANGED
+        is_promising = bool(sample) and all(sample)
+        return has_room and (is_promising or changed < unchanged + _MOST_CHANGED)
 
 
 _comparisons: WeakKeyDictionary[Outcomes, _Comparisons] = WeakKeyDictionary()

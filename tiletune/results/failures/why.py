@@ -159,10 +159,13 @@ def find_subject(
     built, ids = list(outcomes.builds(None, config.id)), outcomes.scope_list.ids
     # The size that was added last comes first.
     timed = sorted(outcomes.measurements(None, config.id), key=lambda each: -ids[each.scope])
+    # A query makes only a few compiles, and the newest binaries are the likeliest to be today's.
+    newest_first = sorted(timed, key=lambda each: -each.job)
+    confirmed = {each for each in newest_first if is_current(outcomes, each, confirm=True)}
     current = Current(
         # Run failures go before rejections: a config that was run despite the rules shows more.
         [stored for stored in failed if is_current(outcomes, stored)] + rejected,
-        list({each.scope: None for each in timed if is_current(outcomes, each, confirm=True)}),
+        list({each.scope: None for each in timed if each in confirmed}),
         [stored for stored in built if is_current(outcomes, stored)],
         next((each for each in lapsed if selection.among(outcomes, [each.scope])), None),
     )
