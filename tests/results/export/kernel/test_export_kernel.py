@@ -155,6 +155,20 @@ def test_the_launcher_fits_its_tile_as_python_does(library, tmp_path):
     assert run_host_program(tmp_path, program).splitlines() == expected
 
 
+def test_a_macro_turns_pdl_off_for_the_kernel_and_its_reduction(library, tmp_path):
+    split, plain = ((library.parent / f"{name}.cu").read_text() for name in ("split", "transposed"))
+    assert re.findall(r"numAttrs = (\w+)", split) == ["kAllowsPdl"] * 2
+    assert "numAttrs" not in plain and "TILETUNE_NO_PDL" not in plain
+    choice = re.search(r"(?s)#ifdef TILETUNE_NO_PDL.*?#endif", split)[0]
+    program = f"#define TILETUNE_NO_PDL\n{choice}\nint main() {{ return kAllowsPdl; }}"
+    run_host_program(tmp_path, program)
+
+
+def test_a_refused_config_comes_with_its_fix(db, tmp_path):
+    with pytest.raises(tiletune.InputError, match=r"cannot work: .* Fix: split_k = 1\."):
+        tiletune.export_kernel(tmp_path / "k.cu", knobs={"split_k": 2}, epilogue="swiglu", db=db)
+
+
 def test_the_source_gives_the_layout_of_its_scales(library):
     rows, blocks = ((library.parent / f"{name}.cu").read_text() for name in ("rows", "blocks"))
     assert "b_scale[batch][N]" in rows

@@ -232,5 +232,6 @@ def _checked(stored: Config, selection: Selection, arch: str, is_sized: bool) ->
     config = family.config(**stored.knobs)
     size = problem.extents if is_sized else None
     if rejection := rejection_of(family, config, arch, problem.operation, size):
-        raise InputError(f"config {config.id} cannot work: {rejection.reason}")
+        fix = f" Fix: {rejection.fix}." if rejection.fix else ""
+        raise InputError(f"config {config.id} cannot work: {rejection.reason}{fix}")
     return config
