@@ -55,6 +55,18 @@ class MutatingAttention(Attention):
         return q + self.k_proj(x) * self.v_proj(x)
 
 
+class InPlaceModuleAttention(Attention):
+    def __init__(self):
+        super().__init__()
+        self.act = nn.ReLU(inplace=True)
+
+    def forward(self, x):
+        alias = x = x.clone()
+        q = self.q_proj(x)
+        alias = self.act(alias)
+        return q + self.k_proj(x) * self.v_proj(x)
+
+
 class SkippingAttention(Attention):
     def forward(self, x):
         return self.q_proj(x) + (self.k_proj(x) if len(x) > 1 else 0) * self.v_proj(x)
@@ -99,6 +111,12 @@ class FunctionalMlp(Mlp):
         return self.act(self.down_proj(x))
 
 
+class TanhMlp(Mlp):
+    def forward(self, x):
+        gate = functional.gelu(self.gate_proj(x), approximate="tanh")
+        return self.down_proj(gate * self.up_proj(x))
+
+
 def built(kind):
     torch.manual_seed(0)
     return kind().bfloat16(), torch.randn(4, 16).bfloat16()
@@ -116,9 +134,11 @@ def assert_same(block, plain, x):
         (OtherInputAttention, 3, "different inputs"),
         (RebindingAttention, 3, "may change between"),
         (MutatingAttention, 3, "may change between"),
+        (InPlaceModuleAttention, 3, "may change between"),
         (SkippingAttention, 3, "does not always call"),
         (Mlp, 2, None),
         (FunctionalMlp, 2, None),
+        (TanhMlp, 2, None),
         *((kind, 2, "computes more") for kind in (ClampedMlp, ScaledMlp, SwappedMlp)),
         *((kind, 2, "computes more") for kind in (SideEffectMlp, DecoratedMlp)),
     ],
@@ -131,6 +151,11 @@ def test_only_the_same_computation_is_fused(asked, kind, gemms, reason):
     assert_same(block, plain, x)
     assert asked.total() == gemms
     assert any("glu" in problem for problem in asked) == (isinstance(block, Mlp) and not reason)
+
+
+@pytest.mark.parametrize(("kind", "gate"), [(FunctionalMlp, "geglu"), (TanhMlp, "geglu_tanh")])
+def test_a_gelu_keeps_its_form(kind, gate):
+    assert tiletune.patch(built(kind)[0], fuse_gate=True)[0].layer.endswith(f"+{gate}")
 
 
 def test_a_block_with_no_source_or_another_activation_says_so():

@@ -16,7 +16,12 @@ _Term = tuple[Any, ...]
 _INPUT = ("input",)
 _MORE = "the block computes more than activation(gate) * up"
 _NO_KERNEL = "no kernel has the block's activation"
-_GATES_OF_FUNCTIONS = {torch.nn.functional.silu: "swiglu", torch.nn.functional.gelu: "geglu"}
+# By the function and its keywords.
+_GATES_OF_FUNCTIONS = {
+    (torch.nn.functional.silu, ""): "swiglu",
+    (torch.nn.functional.gelu, ""): "geglu",
+    (torch.nn.functional.gelu, "approximate='tanh'"): "geglu_tanh",
+}
 _GATES_OF_CLASSES = {
     "torch.nn.modules.activation.SiLU": "swiglu",
     "transformers.activations.SiLUActivation": "swiglu",
@@ -51,8 +56,8 @@ def gated_mlp(block: Any, names: Sequence[str]) -> GatedMlp:
             activation = getattr(block, name, None)
             held = name, type(activation)
             return GatedMlp(input_name, tuple(names), _gate_of(activation), held, tuple(after))
-        case ("function", path, operand) if operand == gate:
-            gate_term = _gate_of_function(path, forward.__globals__)
+        case ("function", path, keywords, operand) if operand == gate:
+            gate_term = _gate_of_function(path, keywords, forward.__globals__)
             return GatedMlp(input_name, tuple(names), gate_term, None, tuple(after))
     raise NotFusedError(_MORE)
 
@@ -67,11 +72,11 @@ def _result(definition: ast.FunctionDef, input_name: str) -> _Term:
                 return values[name]
             case ast.BinOp(left=left, op=ast.Mult(), right=right):
                 return "times", term(left), term(right)
-            case ast.Call(func=function, args=[operand], keywords=[]):
-                if child := called_child(node, definition):
+            case ast.Call(func=function, args=[operand], keywords=keywords):
+                if (child := called_child(node, definition)) and not keywords:
                     return "child", child, term(operand)
                 if (path := ast.unparse(function)).partition(".")[0] not in values:
-                    return "function", path, term(operand)
+                    return "function", path, ", ".join(map(ast.unparse, keywords)), term(operand)
         raise NotFusedError(_MORE)
 
     for line in definition.body:
@@ -111,12 +116,12 @@ def _gate_of(activation: Any) -> str:
     return gate
 
 
-def _gate_of_function(path: str, names: dict[str, Any]) -> str:
+def _gate_of_function(path: str, keywords: str, names: dict[str, Any]) -> str:
     first, *attributes = path.split(".")
     function = names.get(first)
     for attribute in attributes:
         function = getattr(function, attribute, None)
-    for known, gate in _GATES_OF_FUNCTIONS.items():
-        if function is known:
+    for (known, its_keywords), gate in _GATES_OF_FUNCTIONS.items():
+        if function is known and keywords == its_keywords:
             return gate
     raise NotFusedError(_NO_KERNEL)

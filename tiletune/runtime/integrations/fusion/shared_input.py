@@ -31,14 +31,14 @@ def first_called(forward: Any, names: Sequence[str]) -> int:
     if len(variables) < len(calls) or len(set(variables)) > 1:
         raise NotFusedError("they may read different inputs")
     lines = [certain[call] for call in calls]
-    between = [
-        node for line in definition.body[min(lines) : max(lines) + 1] for node in ast.walk(line)
-    ]
+    statements = definition.body[min(lines) : max(lines) + 1]
+    between = [node for line in statements for node in ast.walk(line)]
     harmless = {
         node.value for node in between if isinstance(node, ast.Attribute) and node.attr in _METADATA
     }
     uses = {node for node in between if isinstance(node, ast.Name) and node.id == variables[0]}
-    if uses - harmless - set(inputs) or any(map(_is_in_place, between)):
+    is_handed_on = _hands_on_an_earlier_value(statements, calls, definition)
+    if uses - harmless - set(inputs) or is_handed_on or any(map(_is_in_place, between)):
         raise NotFusedError("their input may change between the calls")
     return min(range(len(calls)), key=lambda i: (calls[i].lineno, calls[i].col_offset))
 
@@ -49,6 +49,22 @@ def _always_run(node: ast.AST) -> Iterator[ast.AST]:
         yield node
         for child in ast.iter_child_nodes(node):
             yield from _always_run(child)
+
+
+def _hands_on_an_earlier_value(
+    lines: Sequence[ast.stmt], calls: Sequence[ast.Call], definition: ast.FunctionDef
+) -> bool:
+    """It may be the input by another name, and a module such as ReLU may work in place."""
+    assigned: set[str] = set()
+    for line in lines:
+        for node in ast.walk(line):
+            match node:
+                case ast.Call(args=[ast.Name(id=name), *_]) if called_child(node, definition):
+                    if node not in calls and name not in assigned:
+                        return True
+        names = (node for node in ast.walk(line) if isinstance(node, ast.Name))
+        assigned.update(name.id for name in names if isinstance(name.ctx, ast.Store))
+    return False
 
 
 def _is_in_place(node: ast.AST) -> bool:
