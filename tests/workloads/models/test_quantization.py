@@ -36,6 +36,7 @@ CHANNEL, TOKEN = {"strategy": "channel"}, {"strategy": "token"}
 BLOCK = {"strategy": "block", "block_structure": [128, 128]}
 GROUP = {"strategy": "group", "group_size": 128}
 DEEPSEEK = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
+DYNAMIC = {"quant_method": "fp8", "activation_scheme": "dynamic"}
 
 
 def operations(workload):
@@ -64,6 +65,9 @@ def operations(workload):
         (modelopt("FP8_PER_CHANNEL_PER_TOKEN"), "row_scales"),
         (compressed(({}, {})) | modelopt("FP8_PER_CHANNEL_PER_TOKEN"), "row_scales"),
         (quark({"qscheme": "per_channel"}, {"qscheme": "per_channel"}), "row_scales"),
+        (DYNAMIC, "row_scales"),
+        (DYNAMIC | DEEPSEEK, "block_scales"),
+        (DYNAMIC | {"activation_scheme": "static"}, "none"),
         (quark({}, {}), "none"),
         (modelopt("FP8"), "none"),
         ({"quant_method": "fp8", "weight_block_size": None}, "none"),
@@ -198,6 +202,11 @@ def test_which_layers_are_quantized(read, quantization, quantized):
     entries = read(config, tokens=[1]).entries
     narrow = [entry for entry in entries if entry.weights or entry.dtype == "e4m3"]
     assert {name: entry.count for entry in narrow for name in entry.names} == quantized
+
+
+def test_dynamic_inputs_leave_the_experts_per_tensor(read):
+    listed = operations(read(MIXTRAL | {"quantization_config": DYNAMIC}, tokens=[1]))
+    assert listed == [*["e4m3, row_scales"] * 2, "bf16", "e4m3, 8 experts, top 2", "bf16"]
 
 
 def test_fp4_experts_in_an_fp8_model(read):

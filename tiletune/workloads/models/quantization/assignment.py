@@ -62,7 +62,11 @@ class Quantization:
             scheme = self._default
         if scheme is None:
             return plain(self._dtype)
-        return read_scheme(self._config | scheme, self._dtype)
+        scheme = self._config | scheme
+        storage = read_scheme(scheme, self._dtype)
+        # A linear layer's dynamic inputs are quantized per token, even beside one weight scale.
+        is_dynamic = scheme.get("activation_scheme") == "dynamic" and weight.routing is None
+        return plain("e4m3", "row_scales") if is_dynamic and storage == plain("e4m3") else storage
 
     def _own_scheme(self, names: list[str]) -> Table | None:
         for name in names if self._named else ():
