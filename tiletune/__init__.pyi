@@ -33,6 +33,7 @@ from tiletune.runtime.exporting import export_bundle as export_bundle
 from tiletune.runtime.integrations.patching import patch as patch
 from tiletune.runtime.integrations.patching import unpatch as unpatch
 from tiletune.runtime.integrations.pytorch import linear as linear
+from tiletune.runtime.listing import shapes as shapes
 from tiletune.runtime.matmul import matmul as matmul
 from tiletune.runtime.matmul import which_kernel as which_kernel
 from tiletune.search.diagnose.diagnose import diagnose as diagnose
@@ -42,4 +43,3 @@ from tiletune.search.replay.replay import replay as replay
 from tiletune.search.stored_study import study as study
 from tiletune.search.tune import resume as resume
 from tiletune.search.tune import tune as tune
-from tiletune.workloads.reading import shapes as shapes

@@ -65,8 +65,9 @@ def shapes(
         expert_parallel: For a config.json, the number of GPUs that a layer's experts are dealt to.
         unfused: For a config.json, list the layers as Transformers has them. By default q, k and v,
             gate and up, and the like are fused, as in vLLM and SGLang.
-        fuse_gate: For a config.json, list each gate-up projection with the model's activation as
-            its epilogue, as `matmul` runs it with `activation`.
+        fuse_gate: List each gate-up projection with the model's activation as its epilogue, as
+            `matmul` runs it with `activation`. A module is listed as `patch` would leave it with
+            `fuse_gate`, and is not changed.
         **variant: The rest of the problem, such as `dtype`, as for `tune`. They fill
             in what the file leaves out, and `dtype` also overrides a model's type.
 
@@ -116,9 +117,13 @@ def _counts(tokens: object) -> list[int] | None:
     return list(dict.fromkeys(at_least_one("a token count", count) for count in tokens))
 
 
-def _read_module(model: object, options: ModelOptions, tally: Tally) -> None:
+def is_module(source: object) -> bool:
     # PyTorch is optional. A caller who has a model has imported it already.
-    if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
+    return "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module)
+
+
+def _read_module(model: object, options: ModelOptions, tally: Tally) -> None:
+    if not is_module(model):
         raise InputError("it is neither the path of a file nor a torch.nn.Module")
     if not options.tokens:
         raise InputError("a model's sizes depend on the tokens: give them, as in tokens='1..8192'")
@@ -126,7 +131,6 @@ def _read_module(model: object, options: ModelOptions, tally: Tally) -> None:
         "tensor_parallel": (options.tensor_parallel or 1) > 1,
         "expert_parallel": (options.expert_parallel or 1) > 1,
         "unfused": options.unfused,
-        "fuse_gate": options.fuse_gate,
     }
     given = [*(name for name in flags if flags[name]), *tally.given]
     if option := next((name for name in given if name != "dtype"), None):

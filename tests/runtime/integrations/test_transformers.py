@@ -58,6 +58,31 @@ def test_a_model_on_meta_lists_what_it_will_ask_for(causal_lm):
     assert tiletune.shapes(empty, tokens=[1]).entries[0].names == ("q_proj+k_proj+v_proj",)
 
 
+@pytest.mark.parametrize("family", ["llama", "phi3", "gpt2"])
+def test_fused_gates_are_listed_without_changing_the_model(causal_lm, family):
+    def state():
+        layers = [(type(each), list(vars(each))) for each in model.modules()]
+        return layers, [(each.data_ptr(), each.stride()) for each in model.parameters()]
+
+    model, previews = causal_lm(family), []
+    for options in {}, {"fuse": True}, {"fuse_gate": True}:
+        before = state()
+        previews.append(listed(model, fuse_gate=True))
+        assert state() == before
+        tiletune.patch(model, **options)
+    assert previews == [listed(model)] * 3 == [listed(model, fuse_gate=True)] * 3
+
+
+def test_a_listing_says_what_would_not_be_fused(causal_lm):
+    model = causal_lm("qwen3").float()
+    assert tiletune.shapes(model, tokens=[1], fuse_gate=True).notes[-1] == (
+        "Not fused, in model.layers.0.mlp.gate_proj and 3 more: the activation runs apart, "
+        "because only bf16, f16 and FP8 kernels have one."
+    )
+    assert "6x768x128 f16, swiglu" in listed(model, fuse_gate=True, dtype="f16")
+    assert {each.dtype for each in model.parameters()} == {torch.float32}
+
+
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 def test_a_fused_model_is_saved_pickled_and_unpatched_as_it_was(causal_lm, tmp_path, family):
     model = causal_lm(family)
@@ -200,11 +225,12 @@ def test_fp8_layers_are_fused_with_their_scales(causal_lm, fp8_layer, asked, for
     for name, module in list(model.named_modules()):
         if name.endswith("_proj"):
             model.set_submodule(name, fp8_layer(form, module.in_features, module.out_features))
+    preview = listed(model, fuse_gate=True)
     tiletune.patch(model)
     apart = logits(model)
     asked.clear()
     report = tiletune.patch(model, fuse_gate=True)
-    assert is_close(logits(model), apart, 0.05) and asked == listed(model)
+    assert is_close(logits(model), apart, 0.05) and asked == listed(model) == preview
     if form == "tensor":
         assert list(report.not_fused) == ["each has a per-tensor FP8 scale of its own"]
     else:

@@ -2,11 +2,11 @@
 
 from tiletune.workloads.models.activations import expert_activation
 from tiletune.workloads.models.projection import Projection
+from tiletune.workloads.models.roles import GATE_UP_ROLES
 from tiletune.workloads.models.settings import Settings
 from tiletune.workloads.models.storing import roles_in
 from tiletune.workloads.tally import Tally
 
-_GATE_UP_ROLES = ("gate_up", "shared_gate_up")
 # Where a config has several, the first is the one that its MLP uses.
 _ACTIVATION_KEYS = ("hidden_activation", "dense_act_fn", "hidden_act")
 # With one of these, the MLP computes more than act(gate) * up.
@@ -15,7 +15,7 @@ _VARIANT_KEYS = ("swiglu_limit", "swiglu_alpha", "activation_sparsity_pattern")
 
 def with_gates(projections: list[Projection], settings: Settings, tally: Tally) -> list[Projection]:
     """The gate is the one that --epilogue names, or else the model's own."""
-    gate_ups = [each for each in projections if each.role in _GATE_UP_ROLES]
+    gate_ups = [each for each in projections if each.role in GATE_UP_ROLES]
     if not gate_ups:
         tally.note("No gate is fused: the model has no dense gate-up projection.")
         return projections
@@ -29,7 +29,7 @@ def with_gates(projections: list[Projection], settings: Settings, tally: Tally) 
     if unable := [each for each in gate_ups if not _can_fuse(each)]:
         tally.note(f"{roles_in(unable)}: not gated where the weights are 4-bit or tf32.")
     return [
-        each._replace(gate=gate) if each.role in _GATE_UP_ROLES and _can_fuse(each) else each
+        each._replace(gate=gate) if each.role in GATE_UP_ROLES and _can_fuse(each) else each
         for each in projections
     ]
 

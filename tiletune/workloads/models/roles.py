@@ -50,6 +50,7 @@ _MLP = re.compile(
     r"(^|\.)(\d+|mixer|[^.]*(mlp|ffn|feed_forward|expert|Dense)[^.]*(\.\d+|\.w_in)?)$"
 )
 
+GATE_UP_ROLES = ("gate_up", "shared_gate_up")
 # The layers of one block that vLLM and SGLang run as one GEMM.
 FUSIONS = {
     ("q", "k", "v"): "qkv",

@@ -19,13 +19,12 @@ from tiletune.runtime.integrations.fusion.forward_source import NotFusedError
 from tiletune.runtime.integrations.fusion.gated_mlp import gated_mlp
 from tiletune.runtime.integrations.fusion.shared_input import first_called
 from tiletune.runtime.integrations.layers import FusableLayer, TunedConv1D
-from tiletune.workloads.models.roles import FUSIONS, roles_of
+from tiletune.workloads.models.roles import FUSIONS, GATE_UP_ROLES, roles_of
 from tiletune.workloads.models.torch_module import original_class, weights_of
 from tiletune.workloads.models.weight import Weight
 
 _GATED_TYPES = (torch.bfloat16, torch.float16, torch.float8_e4m3fn)
-_GATE_UP_ROLES = ("gate_up", "shared_gate_up")
-_FUSED_ROLES = set(_GATE_UP_ROLES).union(*FUSIONS)
+_FUSED_ROLES = set(GATE_UP_ROLES).union(*FUSIONS)
 
 
 def fuse_model(model: Any, with_gates: bool) -> dict[str, list[str]]:
@@ -54,7 +53,7 @@ def _fuse_block(
         restore(block)
     groups, refused = [], []
     for role, names in _candidates(path, block):
-        wants_gate = with_gates and role in _GATE_UP_ROLES
+        wants_gate = with_gates and role in GATE_UP_ROLES
         if len(names) == 1 and not wants_gate:
             continue
         try:
@@ -83,7 +82,7 @@ def _candidates(path: str, block: Any) -> Iterator[tuple[str, list[str]]]:
     for parts, role in FUSIONS.items():
         if by_role.keys() >= set(parts) and not (role == "qk" and "v" in roles):
             yield role, [by_role.pop(part) for part in parts]
-    yield from ((role, [by_role[role]]) for role in _GATE_UP_ROLES if role in by_role)
+    yield from ((role, [by_role[role]]) for role in GATE_UP_ROLES if role in by_role)
 
 
 def _checked_layers(block: Any, names: Sequence[str], tied: set[int]) -> list[Any]:
