@@ -87,3 +87,12 @@ def test_a_ranges_ladder_leaves_no_m_uncovered(ends):
     found = spans({m: FinalTimes({WIDE: m}, 1.05 * m) for m in tokens.ladder})
     assert (found[0].first, found[-1].last) == tokens
     assert all(below.last + 1 == above.first for below, above in pairwise(found))
+
+
+def test_a_kernel_that_was_slower_at_a_smaller_size_serves_only_where_it_was_timed():
+    erratic = SM90.config(edges="overlap", prefetch=2)
+    finals = {
+        m: FinalTimes({erratic: us, WIDE: 50}, 60) for m, us in ((145, 56), (161, 48), (192, 48))
+    }
+    served = [(span.first, span.last) for span in spans(finals) if span.config_id == erratic.id]
+    assert served == [(161, 161), (192, 192)]

@@ -216,7 +216,10 @@ class DispatchTable:
 
         errors = [self.finals[end].times_us[config] / predict_us(end) for end in bracket]
         # Where the two ends disagree, the model does not know this kernel well: lean to the worse.
-        return predict_us(m) * (_between(errors, bracket, m) + max(errors)) / 2
+        modelled_us = predict_us(m) * (_between(errors, bracket, m) + max(errors)) / 2
+        # A kernel that was slower at a smaller M is erratic, and may be as slow again.
+        below = (each for size, each in self.finals.items() if m < 2 * size <= 2 * m)
+        return max([modelled_us, *(each.times_us.get(config, 0) for each in below)])
 
     def _estimate_cublas_us(self, gap: tuple[int, int], m: int) -> float | None:
         ends = [time_us for end in gap if (time_us := self.finals[end].cublas_us)]
