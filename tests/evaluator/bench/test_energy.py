@@ -69,11 +69,14 @@ class PoweredStream(numpy_gpu.Stream):
         return SimpleNamespace(us=self.now_us, synchronize=lambda: None)
 
 
-def test_joules_are_power_times_gpu_time_less_the_spacers_and_drift_favours_none(monkeypatch):
+@pytest.mark.parametrize("warming_watts", [[-4], [-60, -30, -4], [-60, -30] * 3])
+def test_joules_are_power_times_gpu_time_less_the_spacers_and_drift_favours_none(
+    monkeypatch, warming_watts
+):
     monkeypatch.setattr(cupy.cuda, "get_elapsed_time", lambda start, end: (end.us - start.us) / 1e3)
     for name in ("_SETTLE_S", "_COOLING_S", "_WARMING_S"):
         monkeypatch.setattr(energy, name, 0)
-    stream, leaked_watts = PoweredStream(), iter([0, -3, -1, 1, 3])
+    stream, leaked_watts = PoweredStream(), iter([0, *warming_watts, -3, -1, 1, 3])
     spacer = Spacer(stream, stream.kernel(2, 100), int)
 
     def read_watts():

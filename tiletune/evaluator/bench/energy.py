@@ -15,6 +15,8 @@ from tiletune.evaluator.bench.timer import Spacer, TimedGraph, time_call, withou
 _SETTLE_S, _COOLING_S = 0.15, 1.0
 # After a lighter one, a card overshoots its power cap for more than a second.
 _WARMING_S = 2.5
+# It counts as steady once two measurements in a row agree within this ratio, or after so many more.
+_STEADY_RATIO, _MOST_WARM_UPS = 1.01, 6
 # This much work is kept queued, so that the GPU stays busy while the host is held up.
 _QUEUED_US = 30_000
 _QUEUED_REPLAYS = 2, 256
@@ -32,11 +34,21 @@ def measure_energy(
     each the same mean temperature.
     """
     spacer_j = _joules_per_launch(stream, spacer.alone, read_watts, _COOLING_S)
+    first, *others = [*replays, *reversed(list(replays))]
     gross: dict[str, list[float]] = {name: [] for name in replays}
-    for position, name in enumerate([*replays, *reversed(list(replays))]):
-        settle_s = _SETTLE_S if position else _WARMING_S
-        gross[name].append(_joules_per_launch(stream, replays[name], read_watts, settle_s))
+    gross[first].append(_once_steady(stream, replays[first], read_watts))
+    for name in others:
+        gross[name].append(_joules_per_launch(stream, replays[name], read_watts, _SETTLE_S))
     return {name: without_spacer(fmean(joules), spacer_j) for name, joules in gross.items()}
+
+
+def _once_steady(stream: cupy.cuda.Stream, replay: TimedGraph, read_watts: ReadWatts) -> float:
+    latest = _joules_per_launch(stream, replay, read_watts, _WARMING_S)
+    for _ in range(_MOST_WARM_UPS):
+        before, latest = latest, _joules_per_launch(stream, replay, read_watts, _SETTLE_S)
+        if max(before, latest) <= _STEADY_RATIO * min(before, latest):
+            break
+    return latest
 
 
 def _joules_per_launch(
