@@ -230,3 +230,20 @@ def test_a_later_final_does_not_hide_the_other_sides_faster_winner(any_db, tmp_p
     move(tmp_path / "theirs.db", any_db)
     ranked = [result.config_id for result in tiletune.leaderboard(top=top, db=any_db)]
     assert ranked == [A.id, B.id][:top] * len(shapes)
+
+
+def test_the_top_configs_keep_their_winner_when_an_earlier_finals_was_timed_again(
+    db, tmp_path, move
+):
+    source = tmp_path / "source.db"
+    with made_up_job(source) as job:
+        job.measured(A, 11)
+        job.measured(B, 9)
+        job.final(None, {A: 12, B: 13})
+    with made_up_job(source) as job:
+        job.measured(A, 10)
+        job.final(None, {A: 12})
+    move(source, db, top=2)
+    for each in (source, db):
+        best = tiletune.best(SHAPE, db=each)
+        assert (best.config_id, best.time_us, best.timed_in) == (A.id, 12, "final")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, Table, and_, exists, false, or_, select, true
 
-from tiletune.db.queries.withdrawal import is_wrong_result
+from tiletune.db.queries.withdrawal import counting_finals, is_wrong_result
 from tiletune.db.schema import tables
 from tiletune.db.schema.sections import CARRIED, Section, stream_rows
 
@@ -97,10 +97,26 @@ def _keep_winners(conditions: dict[Table, ColumnElement[bool]], winners: Collect
     final_ids = select(retimings.c.final_id).where(
         tables.among(retimings.c.measurement_id, winners)
     )
-    conditions[tables.finals] = tables.finals.c.id.in_(final_ids)
+    conditions[tables.finals] = tables.finals.c.id.in_(final_ids) & _reads_the_same(winners)
     conditions[tables.descriptions] &= tables.descriptions.c.config_id.in_(configs)
     conditions[tables.failures] = conditions[tables.diagnoses] = false()
     conditions[tables.screenings] = false()
+
+
+def _reads_the_same(winners: Collection[int]) -> ColumnElement[bool]:
+    """An earlier final must go with its winner, or the runner-up would pass for that."""
+    finals, later, entries = tables.finals, tables.finals.alias(), tables.retimings.alias()
+    is_earlier = exists().where(
+        later.c.scope_id == finals.c.scope_id, later.c.id > finals.c.id, counting_finals(later)
+    )
+    winner = (
+        select(entries.c.measurement_id)
+        .where(entries.c.final_id == finals.c.id)
+        .order_by(entries.c.time_us, entries.c.id)
+        .limit(1)
+        .scalar_subquery()
+    )
+    return ~is_earlier | tables.among(winner, winners)
 
 
 def _references(
