@@ -165,7 +165,7 @@ class Sm90Plan(NamedTuple):
         split = split_registers(
             self.consumer_threads, PRODUCER_THREADS, _PREFERRED_PRODUCER_REGISTERS
         )
-        # The producer warp that loads block scales needs these registers more than the consumers.
+        # A producer that loads block scales needs these registers more than the consumers.
         if split.consumer < wanted - (_SCALE_LOADER_REGISTERS if self.scale_bytes else 0):
             split = split_registers(self.consumer_threads, PRODUCER_THREADS)
         return split if at_launch < min(wanted, split.consumer) else None
