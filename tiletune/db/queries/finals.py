@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, exists, func, select
+from sqlalchemy import Connection, FromClause, ScalarSelect, bindparam, exists, func, select
 
 from tiletune.db.queries.decoding import conditions_of, measurement_of, with_config
 from tiletune.db.queries.scope_list import ScopeList
@@ -63,16 +63,22 @@ _FASTEST_FINALIST_US = (
     .scalar_subquery()
 )
 _IS_IN_CONTEXT = exists().where(_raced.c.final_id == finals.c.id, _raced.c.in_context)
-_EARLIER_WINNER = (
-    select(_raced.c.measurement_id)
-    .where(_raced.c.final_id == _earlier.c.id)
-    .order_by(_raced.c.time_us, _raced.c.id)
-    .limit(1)
-    .scalar_subquery()
-)
+
+
+def winner_of(final: FromClause) -> ScalarSelect[Any]:
+    """The id of the measurement that won a row of `finals`, or of an alias of it."""
+    return (
+        select(_raced.c.measurement_id)
+        .where(_raced.c.final_id == final.c.id)
+        .order_by(_raced.c.time_us, _raced.c.id)
+        .limit(1)
+        .scalar_subquery()
+    )
+
+
 # As when two databases have been merged.
 _WON_ANOTHER_FINAL = exists().where(
-    _earlier.c.scope_id == measurements.c.scope_id, measurements.c.id == _EARLIER_WINNER
+    _earlier.c.scope_id == measurements.c.scope_id, measurements.c.id == winner_of(_earlier)
 )
 # A wrong result that has been withdrawn may have kept it out of the final.
 _WAS_BARRED = measurements.c.config_id.in_(

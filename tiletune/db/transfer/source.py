@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, Table, and_, exists, false, or_, select, true
 
+from tiletune.db.queries.finals import winner_of
 from tiletune.db.queries.withdrawal import counting_finals, is_wrong_result
 from tiletune.db.schema import tables
 from tiletune.db.schema.sections import CARRIED, Section, stream_rows
@@ -105,18 +106,11 @@ def _keep_winners(conditions: dict[Table, ColumnElement[bool]], winners: Collect
 
 def _reads_the_same(winners: Collection[int]) -> ColumnElement[bool]:
     """An earlier final must go with its winner, or the runner-up would pass for that."""
-    finals, later, entries = tables.finals, tables.finals.alias(), tables.retimings.alias()
+    finals, later = tables.finals, tables.finals.alias()
     is_earlier = exists().where(
         later.c.scope_id == finals.c.scope_id, later.c.id > finals.c.id, counting_finals(later)
     )
-    winner = (
-        select(entries.c.measurement_id)
-        .where(entries.c.final_id == finals.c.id)
-        .order_by(entries.c.time_us, entries.c.id)
-        .limit(1)
-        .scalar_subquery()
-    )
-    return ~is_earlier | tables.among(winner, winners)
+    return ~is_earlier | tables.among(winner_of(finals), winners)
 
 
 def _references(
