@@ -19,6 +19,7 @@ from tiletune.model.kernel import (
     Factor,
     Launch,
     Pointer,
+    Setting,
     TensorMap,
     Workspace,
     output_pairs,
@@ -201,6 +202,8 @@ class Launcher:
                 return self._tensor_map(argument, addresses)
             case Extent(axis):
                 return ctypes.c_int32(self._extents[axis])
+            case Setting(_, value):
+                return ctypes.c_int32(value)
             case Factor(name):
                 return ctypes.c_float(self._factors.get(name, 0))
 

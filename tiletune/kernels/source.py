@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from tiletune.model.config import Config
-from tiletune.model.kernel import Argument, Extent, Factor, Launch, Pointer, SourceKernel
+from tiletune.model.kernel import Argument, Extent, Factor, Launch, Pointer, Setting, SourceKernel
 from tiletune.model.kinds.dense import Dense, as_dense
 from tiletune.model.operation import ELEMENT_BYTES, Operation
 
@@ -23,6 +23,13 @@ _FILE_MARK = re.compile(r'^#line 1 "(.*)"\n', re.MULTILINE)
 _DIRECTIVE = re.compile(r'^#(include ".*"|pragma once)$', re.MULTILINE)
 
 
+def order_arguments(config: Config) -> tuple[Setting, ...]:
+    """The fields of TileOrder in tile_order.cuh."""
+    by_rows, group = config.knobs["cta_order"] == "row", int(config.knobs["cta_group"])
+    return Setting("order_by_rows", int(by_rows)), Setting("cta_group", group)
+
+
+@lru_cache(maxsize=64)
 def joined_source(entry: Path, config_header: str) -> str:
     """Inlines the includes, so that a worker or an export needs no other file."""
     files = _in_include_order(entry) | {CONFIG_HEADER: _DIRECTIVE.sub("", config_header)}
@@ -91,14 +98,13 @@ def config_header(
         "kEpiloguePrefetch": False,
         **{f"kTile{axis.upper()}": int(knobs[f"tile_{axis}"]) for axis in "mnk"},
         "kStages": int(knobs["stages"]),
-        "kOrderByRows": knobs["cta_order"] == "row",
-        "kCtaGroup": int(knobs["cta_group"]),
         **own_constants,
     }
     out = f"  using Out = {'float' if operation.out_dtype == 'f32' else 'u16'};"
     return "\n".join(
         [
-            f"// Generated for the {config.family} family, {operation}: {config}\n",
+            # It does not name the config, because several share one source and so one compile.
+            f"// Generated for the {config.family} family, {operation}.\n",
             '#pragma once\n\n#include "common.cuh"\n',
             *(f"#define {macro}" for macro in (f'PTX_TYPE "{operation.dtype}"', *macros)),
             "",

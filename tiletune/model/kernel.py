@@ -42,6 +42,14 @@ class Factor:
 
 
 @dataclass(frozen=True)
+class Setting:
+    """A knob's value as a 32-bit integer. Configs that differ only in these share a cubin."""
+
+    name: str
+    value: int
+
+
+@dataclass(frozen=True)
 class Workspace:
     """Uninitialised global memory for one launch. It is null if the launch needs none."""
 
@@ -83,7 +91,16 @@ class FittedTensorMap(TensorMap):
         return ceil(tile_rows / (self.row_step * self.sharers)) * self.row_step
 
 
-Argument = Pointer | Extent | Factor | Workspace | TensorMap | ShrinkingTensorMap | FittedTensorMap
+Argument = (
+    Pointer
+    | Extent
+    | Factor
+    | Setting
+    | Workspace
+    | TensorMap
+    | ShrinkingTensorMap
+    | FittedTensorMap
+)
 
 
 @dataclass(frozen=True)

@@ -5,20 +5,26 @@ from pathlib import Path
 from tiletune.cute.layout.swizzle import Swizzle
 from tiletune.kernels.sm80.addressing import SharedTile, shared_tile
 from tiletune.kernels.sm80.plan import ELEMENT_BYTES, Sm80Plan
-from tiletune.kernels.source import OUTPUT_ARGUMENTS, config_header, cuda_struct, joined_source
+from tiletune.kernels.source import (
+    OUTPUT_ARGUMENTS,
+    config_header,
+    cuda_struct,
+    joined_source,
+    order_arguments,
+)
 from tiletune.model.config import Config
 from tiletune.model.kernel import Launch, Pointer, SourceKernel
 from tiletune.model.kinds.dense import Dense
 
 SOURCE = Path(__file__).with_name("csrc") / "gemm.cu"
-_ARGUMENTS = (Pointer("a"), Pointer("b"), *OUTPUT_ARGUMENTS)
 
 
 def render(config: Config, operation: Dense) -> SourceKernel:
     plan = Sm80Plan.of(config)
     stage_elements = shared_tile(plan, 0).pitch + shared_tile(plan, 1).pitch
     shared_bytes = plan.stages * stage_elements * ELEMENT_BYTES
-    launch = Launch("gemm", _ARGUMENTS, plan.threads, plan.tile[:2], shared_bytes)
+    arguments = (Pointer("a"), Pointer("b"), *order_arguments(config), *OUTPUT_ARGUMENTS)
+    launch = Launch("gemm", arguments, plan.threads, plan.tile[:2], shared_bytes)
     return SourceKernel(joined_source(SOURCE, header(config, operation)), launch)
 
 

@@ -7,13 +7,14 @@ from pathlib import Path
 from tiletune.cute.hardware.mma_atoms import WGMMA_K_BYTES, WGMMA_M
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS, SWIZZLE_BYTES, Sm90Plan
 from tiletune.kernels.sm90.staging import CHUNK_ROWS, WIDEST_SWIZZLE_BYTES
-from tiletune.kernels.source import OUTPUT_ARGUMENTS, config_header, joined_source
+from tiletune.kernels.source import OUTPUT_ARGUMENTS, config_header, joined_source, order_arguments
 from tiletune.model.config import Config
 from tiletune.model.kernel import (
     Extent,
     FittedTensorMap,
     Launch,
     Reduction,
+    Setting,
     ShrinkingTensorMap,
     SourceKernel,
     TensorMap,
@@ -28,7 +29,7 @@ _REDUCTION = Reduction("reduce", (Workspace(), Extent("splits"), *OUTPUT_ARGUMEN
 
 
 def render(config: Config, operation: Dense) -> SourceKernel:
-    launch = _launch(Sm90Plan.of(config.knobs, operation), config.knobs["launch"] == "dependent")
+    launch = _launch(Sm90Plan.of(config.knobs, operation), config)
     return SourceKernel(joined_source(SOURCE, header(config, operation)), launch)
 
 
@@ -51,7 +52,8 @@ def header(config: Config, operation: Dense) -> str:
         "kSwizzleBytes": plan.swizzle_bytes,
         "kClusterM": plan.cluster[0],
         "kClusterN": plan.cluster[1],
-        "kSplits": plan.splits,
+        # Rounded up to a power of two, so that 7 and 8 splits share a binary.
+        "kSplits": 1 << (plan.splits - 1).bit_length(),
         "kPromotes": plan.promotes,
         "kPromoteK": plan.promote_k,
         "kChunkN": plan.staging.chunk_n,
@@ -60,8 +62,6 @@ def header(config: Config, operation: Dense) -> str:
         "kMoveRegisters": registers is not None,
         "kProducerRegisters": registers.producer if registers else 0,
         "kConsumerRegisters": registers.consumer if registers else 0,
-        "kPrefetchTiles": int(config.knobs["prefetch"]),
-        "kEvictFirst": config.knobs["l2_policy"] == "evict_first",
         "kOverlapsEdges": plan.overlaps_edges,
     }
     ctas = prod(plan.cluster)
@@ -98,20 +98,25 @@ def _wgmma_function(width: int, operation: Dense) -> str:
   }}"""
 
 
-def _launch(plan: Sm90Plan, dependent: bool) -> Launch:
+def _launch(plan: Sm90Plan, config: Config) -> Launch:
     # A launch has the problem's own axes.
     along_m, along_n = (1, 0) if plan.swapped else (0, 1)
     tensor_maps = _swapped_tensor_maps(plan) if plan.swapped else _tensor_maps(plan)
+    settings = (
+        *order_arguments(config),
+        Setting("prefetch_tiles", int(config.knobs["prefetch"])),
+        Setting("evict_first", int(config.knobs["l2_policy"] == "evict_first")),
+    )
     return Launch(
         entry="gemm",
-        arguments=(*tensor_maps, Workspace(), Extent("tile_rows"), *OUTPUT_ARGUMENTS),
+        arguments=(*tensor_maps, Workspace(), Extent("tile_rows"), *settings, *OUTPUT_ARGUMENTS),
         threads=plan.consumer_threads + PRODUCER_THREADS,
         tile=(plan.tile[along_m], plan.tile[along_n]),
         shared_bytes=plan.shared_bytes,
         cluster=(plan.cluster[along_m], plan.cluster[along_n]),
         splits=plan.splits,
         persistent=True,
-        dependent=dependent,
+        dependent=config.knobs["launch"] == "dependent",
         reduction=_REDUCTION if plan.splits > 1 else None,
         least_tile_rows=plan.least_atom_n if plan.swapped else None,
     )

@@ -18,8 +18,6 @@ struct Config {
   static constexpr int kTileN = 128;
   static constexpr int kTileK = 64;
   static constexpr int kStages = 3;
-  static constexpr bool kOrderByRows = true;
-  static constexpr int kCtaGroup = 8;
   static constexpr int kWarpsM = 2;
   static constexpr int kWarpsN = 2;
   static constexpr int kCopyElements = 8;

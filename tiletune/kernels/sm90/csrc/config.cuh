@@ -19,8 +19,6 @@ struct Config {
   static constexpr int kTileN = 256;
   static constexpr int kTileK = 64;
   static constexpr int kStages = 4;
-  static constexpr bool kOrderByRows = true;
-  static constexpr int kCtaGroup = 8;
   static constexpr bool kSwapped = false;
   static constexpr bool kAIsKMajor = true;
   static constexpr bool kBIsKMajor = true;
@@ -44,8 +42,6 @@ struct Config {
   static constexpr bool kMoveRegisters = true;
   static constexpr int kProducerRegisters = 40;
   static constexpr int kConsumerRegisters = 232;
-  static constexpr int kPrefetchTiles = 4;
-  static constexpr bool kEvictFirst = false;
   static constexpr bool kOverlapsEdges = false;
   using Out = u16;
   static constexpr Gate kGate = Gate::kNone;

@@ -95,7 +95,7 @@ DEVICE void consume(Pipeline pipeline, Scheduler scheduler, SomeEpilogue epilogu
 extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
     gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
          const __grid_constant__ TensorMap d_map, float2* workspace, int fitted_width,
-         OUTPUT_PARAMETERS) {
+         int order_by_rows, u32 cta_group, int prefetch_tiles, int evict_first, OUTPUT_PARAMETERS) {
   // Swizzle patterns repeat every 1,024 bytes of the address.
   extern __shared__ __align__(1024) u8 shared[];
   const u32 staging = shared_address(shared);
@@ -103,6 +103,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
   // From here on, n counts the columns of D.
   if constexpr (kGated) n /= 2;
   const Extents extents(m, n, k, batches, fitted_width);
+  const Inputs inputs{a, b, evict_first != 0};
   const GlobalScales scales{a_scale, b_scale, extents};
 
   // The first load waits for the tensor maps, the mbarriers and the first tile's origin, so three
@@ -115,9 +116,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
   }
   if (warp == 2) init_barriers(pipeline, threadIdx.x % 32, scales.need_a_warp() ? 32 : 0);
   if constexpr (kClusterSize > 1) cluster_arrive();
-  const Scheduler scheduler(extents);
-  if (Config::kPrefetchTiles > 0 && warp == kConsumerWarps && elect_one()) {
-    prefetch_first_tiles(scheduler, a, b);
+  const Scheduler scheduler(extents, {order_by_rows != 0, cta_group});
+  if (prefetch_tiles > 0 && warp == kConsumerWarps && elect_one()) {
+    prefetch_first_tiles(scheduler, inputs, prefetch_tiles);
   }
   if constexpr (kClusterSize > 1) {
     cluster_wait();
@@ -129,9 +130,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
     if constexpr (Config::kMoveRegisters) setmaxnreg_dec<Config::kProducerRegisters>();
     if (warp == kConsumerWarps && elect_one()) {
       if (scales.suit_producer()) {
-        produce<Config::kBlockScales>(pipeline, scheduler, a, b, scales);
+        produce<Config::kBlockScales>(pipeline, scheduler, inputs, scales);
       } else {
-        produce<false>(pipeline, scheduler, a, b, scales);
+        produce<false>(pipeline, scheduler, inputs, scales);
       }
     }
     if (scales.need_a_warp() && warp == kConsumerWarps + 1) {

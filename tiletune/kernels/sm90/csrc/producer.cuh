@@ -4,6 +4,12 @@
 
 #include "scale_loads.cuh"
 
+// How the operands are loaded. The L2 policy is an argument of the launch, like the tile order.
+struct Inputs {
+  const TensorMap &a, &b;
+  bool evict_first;
+};
+
 // The lines that this CTA loads, and multicasts, of a tile that kSharers CTAs all need.
 template <class Tile, int kSharers, bool kIsGated>
 struct MulticastSlice {
@@ -17,6 +23,7 @@ struct MulticastSlice {
   const TensorMap& map;
   int first_line, up_rows_from;
   u16 sharers;
+  bool evict_first;
 
   DEVICE int line(int part) const { return first_line + part * (kMostLines / kBoxes); }
 
@@ -33,9 +40,9 @@ struct MulticastSlice {
       const int part = i / Tile::kSlabs, slab = i % Tile::kSlabs;
       const u32 to = tile + slab * Tile::kSlabBytes + line(part) * Config::kSwizzleBytes;
       if constexpr (kSharers == 1) {
-        tma_load(to, map, box(batch, row, k, part, slab), barrier);
+        tma_load(to, map, box(batch, row, k, part, slab), barrier, evict_first);
       } else {
-        tma_multicast(to, map, box(batch, row, k, part, slab), barrier, sharers);
+        tma_multicast(to, map, box(batch, row, k, part, slab), barrier, sharers, evict_first);
       }
     }
   }
@@ -43,7 +50,7 @@ struct MulticastSlice {
   DEVICE void prefetch(int batch, int row, int k) const {
 #pragma unroll
     for (int i = 0; i < kBoxes * Tile::kSlabs; ++i) {
-      tma_prefetch_to_l2(map, box(batch, row, k, i / Tile::kSlabs, i % Tile::kSlabs));
+      tma_prefetch_to_l2(map, box(batch, row, k, i / Tile::kSlabs, i % Tile::kSlabs), evict_first);
     }
   }
 };
@@ -59,31 +66,32 @@ DEVICE int lines_of_b_slice(const Extents& extents) {
   return ceil_div(extents.tile_width(), kStep * Config::kClusterM) * kStep;
 }
 
-DEVICE SliceOfA slice_of_a(const TensorMap& map, const Extents& extents) {
+DEVICE SliceOfA slice_of_a(const Inputs& inputs, const Extents& extents) {
   const TileCoord in_cluster = coord_in_cluster();
   u16 same_rows = 0;
   for (int n = 0; n < Config::kClusterN; ++n) {
     same_rows |= 1 << (n * Config::kClusterM + in_cluster.m);
   }
-  return {map, in_cluster.n * SliceOfA::kMostLines, extents.rows, same_rows};
+  return {inputs.a, in_cluster.n * SliceOfA::kMostLines, extents.rows, same_rows,
+          inputs.evict_first};
 }
 
-DEVICE SliceOfB slice_of_b(const TensorMap& map, const Extents& extents) {
+DEVICE SliceOfB slice_of_b(const Inputs& inputs, const Extents& extents) {
   const TileCoord in_cluster = coord_in_cluster();
   const u16 same_columns = ((1 << Config::kClusterM) - 1) << (in_cluster.n * Config::kClusterM);
-  return {map, in_cluster.m * lines_of_b_slice(extents), extents.columns, same_columns};
+  return {inputs.b, in_cluster.m * lines_of_b_slice(extents), extents.columns, same_columns,
+          inputs.evict_first};
 }
 
 // Safe before the previous kernel ends: whatever it still writes also goes through L2. Clusters
 // that need the same lines take turns, since a prefetch costs TMA as much as a load.
-DEVICE void prefetch_first_tiles(const Scheduler& scheduler, const TensorMap& a_map,
-                                 const TensorMap& b_map) {
+DEVICE void prefetch_first_tiles(const Scheduler& scheduler, const Inputs& inputs, int k_tiles) {
   // Of the clusters that share lines, a power of two take turns, which needs no division.
   const auto turns_among = [](u32 clusters) { return 1u << (31 - __clz(min(clusters, 8))); };
   const u32 rows = turns_among(scheduler.clusters_m), columns = turns_among(scheduler.clusters_n);
-  const u32 tiles = min(Config::kPrefetchTiles, scheduler.k_tiles);
-  const SliceOfA a = slice_of_a(a_map, scheduler.extents);
-  const SliceOfB b = slice_of_b(b_map, scheduler.extents);
+  const u32 tiles = min(k_tiles, scheduler.k_tiles);
+  const SliceOfA a = slice_of_a(inputs, scheduler.extents);
+  const SliceOfB b = slice_of_b(inputs, scheduler.extents);
   const TileOrigin origin = scheduler.origin;
   const u32 row = origin.m / (kResultRows * Config::kClusterM);
   const u32 width = scheduler.extents.tile_width() * Config::kClusterN;
@@ -97,11 +105,11 @@ DEVICE void prefetch_first_tiles(const Scheduler& scheduler, const TensorMap& a_
 }
 
 template <bool kLoadsScales>
-DEVICE void produce(Pipeline pipeline, Scheduler scheduler, const TensorMap& a_map,
-                    const TensorMap& b_map, const GlobalScales& scales) {
+DEVICE void produce(Pipeline pipeline, Scheduler scheduler, const Inputs& inputs,
+                    const GlobalScales& scales) {
   const Extents& extents = scheduler.extents;
-  const SliceOfA a = slice_of_a(a_map, extents);
-  const SliceOfB b = slice_of_b(b_map, extents);
+  const SliceOfA a = slice_of_a(inputs, extents);
+  const SliceOfB b = slice_of_b(inputs, extents);
   const int first_k = scheduler.first_k_tile * Config::kTileK;
   const int end_k = first_k + scheduler.k_tiles * Config::kTileK;
   // Of an A with fewer rows than the tile, the box takes only those, and the others idle.

@@ -27,7 +27,7 @@ DEVICE TileCoord coord_in_cluster() {
   return {rank % Config::kClusterM, rank / Config::kClusterM};
 }
 
-// A launch has fewer than kSplits where their partial sums would not fit in the workspace.
+// kSplits is only the most that a launch may have.
 DEVICE u32 split_count() { return Config::kSplits > 1 ? gridDim.y : 1; }
 
 // In the order in which clusters start.
@@ -38,11 +38,12 @@ DEVICE u32 cluster_index() {
 // A tile may lie wholly outside D: its CTA still loads its share for the rest of the cluster.
 struct Scheduler {
   Extents extents;
+  TileOrder order;
   u32 index, split, clusters_m, clusters_n;
   int first_k_tile, k_tiles;
   TileOrigin origin;
 
-  DEVICE Scheduler(Extents extents) : extents(extents) {
+  DEVICE Scheduler(Extents extents, TileOrder order) : extents(extents), order(order) {
     // Clusters that start one after another take the splits of one tile.
     const u32 splits = split_count();
     index =
@@ -67,7 +68,7 @@ struct Scheduler {
   DEVICE TileOrigin locate() const {
     const u32 per_batch = clusters_m * clusters_n, batch = Division::quotient(index, per_batch);
     const TileCoord cluster =
-        ordered_tile<Division>(index - batch * per_batch, clusters_m, clusters_n);
+        ordered_tile<Division>(order, index - batch * per_batch, clusters_m, clusters_n);
     const TileCoord in_cluster = coord_in_cluster();
     const TileOrigin tile{int(batch), (cluster.m * Config::kClusterM + in_cluster.m) * kResultRows,
                           (cluster.n * Config::kClusterN + in_cluster.n) * extents.tile_width()};

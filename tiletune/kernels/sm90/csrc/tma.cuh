@@ -19,7 +19,7 @@ struct Box {
 
 // For data that is read once. No hint at all is much faster than a hint of evict_normal, so each
 // instruction below has two forms.
-DEVICE u64 evict_first() {
+DEVICE u64 evict_first_policy() {
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   return policy;
@@ -29,19 +29,19 @@ DEVICE u64 evict_first() {
 #define TMA_PREFETCH "cp.async.bulk.prefetch.tensor.3d.L2.global"
 #define TMA_LOAD "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
 
-DEVICE void tma_prefetch_to_l2(const TensorMap& map, Box box) {
-  if constexpr (Config::kEvictFirst) {
+DEVICE void tma_prefetch_to_l2(const TensorMap& map, Box box, bool evict_first) {
+  if (evict_first) {
     asm volatile(TMA_PREFETCH ".L2::cache_hint [%0, {%1, %2, %3}], %4;" ::BOX_OPERANDS,
-                 "l"(evict_first()));
+                 "l"(evict_first_policy()));
   } else {
     asm volatile(TMA_PREFETCH " [%0, {%1, %2, %3}];" ::BOX_OPERANDS);
   }
 }
 
-DEVICE void tma_load(u32 to, const TensorMap& map, Box box, u32 barrier) {
-  if constexpr (Config::kEvictFirst) {
+DEVICE void tma_load(u32 to, const TensorMap& map, Box box, u32 barrier, bool evict_first) {
+  if (evict_first) {
     asm volatile(TMA_LOAD ".L2::cache_hint [%4], [%0, {%1, %2, %3}], [%5], %6;" ::BOX_OPERANDS,
-                 "r"(to), "r"(barrier), "l"(evict_first())
+                 "r"(to), "r"(barrier), "l"(evict_first_policy())
                  : "memory");
   } else {
     asm volatile(TMA_LOAD " [%4], [%0, {%1, %2, %3}], [%5];" ::BOX_OPERANDS, "r"(to), "r"(barrier)
@@ -49,12 +49,13 @@ DEVICE void tma_load(u32 to, const TensorMap& map, Box box, u32 barrier) {
   }
 }
 
-DEVICE void tma_multicast(u32 to, const TensorMap& map, Box box, u32 barrier, u16 ranks) {
-  if constexpr (Config::kEvictFirst) {
+DEVICE void tma_multicast(u32 to, const TensorMap& map, Box box, u32 barrier, u16 ranks,
+                          bool evict_first) {
+  if (evict_first) {
     asm volatile(TMA_LOAD
                  ".multicast::cluster.L2::cache_hint"
                  " [%4], [%0, {%1, %2, %3}], [%5], %6, %7;" ::BOX_OPERANDS,
-                 "r"(to), "r"(barrier), "h"(ranks), "l"(evict_first())
+                 "r"(to), "r"(barrier), "h"(ranks), "l"(evict_first_policy())
                  : "memory");
   } else {
     asm volatile(TMA_LOAD ".multicast::cluster [%4], [%0, {%1, %2, %3}], [%5], %6;" ::BOX_OPERANDS,

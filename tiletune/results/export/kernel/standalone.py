@@ -16,6 +16,7 @@ from tiletune.model.kernel import (
     Factor,
     FittedTensorMap,
     Pointer,
+    Setting,
     ShrinkingTensorMap,
     TensorMap,
     Workspace,
@@ -57,6 +58,7 @@ def standalone_source(
         parameters=parameters,
         arguments=[_variable(each, parameters) for each in launch.arguments],
         reduction_arguments=[_variable(each, parameters) for each in reduction_arguments],
+        settings=[each for each in launch.arguments if isinstance(each, Setting)],
         macros=re.findall(r"(?m)^#define (\w+)", source),
         tensor_maps=[_encoding(m, operation) for m in launch.arguments if isinstance(m, TensorMap)],
         workspace_bytes=MAX_WORKSPACE_BYTES if launch.reduction else 0,
@@ -105,6 +107,8 @@ def _variable(argument: Argument, parameters: dict[str, str]) -> str:
             return name if name in parameters else "zero"
         case Extent(axis):
             return axis
+        case Setting(name):
+            return name
         case Workspace():
             return "workspace"
         case TensorMap(operand):
