@@ -30,7 +30,8 @@ DEVICE float read_scale(u32 set, int index) {
 struct AtomScales {
   float rows[2], spans[Config::kAtomN / Config::kSpanN];
 
-  DEVICE void read(u32 set, TileCoord atom, int lane) {
+  DEVICE void read(const Pipeline& pipeline, int set_index, TileCoord atom, int lane) {
+    const u32 set = scale_set(pipeline, set_index);
     const int row = atom.m + threadIdx.x / 32 % 4 * 16 + lane / 4;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {

@@ -98,7 +98,7 @@ DEVICE void copy_chunk_by_element(const Output& output, TileOrigin at, u32 buffe
 }
 
 struct Epilogue {
-  static constexpr int kAtomChunks = kResultAtomN / Config::kChunkN;
+  static constexpr int kAtomChunks = (kResultAtomN + Config::kChunkN - 1) / Config::kChunkN;
   static constexpr int kChunks = kAtomsM * kAtomChunks;
 
   const TensorMap& map;

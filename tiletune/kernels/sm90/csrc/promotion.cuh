@@ -13,7 +13,7 @@ constexpr int kRuns = kScaleSets * kAtomsM;
 // for each width, which would take too long to compile so.
 constexpr int kUnrolledSteps = Config::kSwapped ? 1 : 4;
 
-template <int kWidth>
+template <class Scales = AtomScales, int kWidth>
 DEVICE void multiply_tile_promoting(Int<kWidth> width, Accumulators& accumulators,
                                     Pipeline& pipeline, const OrderBarrier& order, TileCoord offset,
                                     int k_tiles, int lane) {
@@ -25,9 +25,9 @@ DEVICE void multiply_tile_promoting(Int<kWidth> width, Accumulators& accumulator
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
       const int atom = run % kAtomsM, set = run / kAtomsM;
-      AtomScales scales;
+      Scales scales;
       if constexpr (Config::kBlockScales) {
-        scales.read(scale_set(pipeline, set), {offset.m + atom * kAtomStrideM, offset.n}, lane);
+        scales.read(pipeline, set, {offset.m + atom * kAtomStrideM, offset.n}, lane);
       }
       fence_accumulators(partial);
       wgmma_fence();

@@ -24,7 +24,9 @@ struct TransposedEpilogue {
         width(width),
         buffers(staging + warp / 4 * 4 * Config::kStagedGroups * kGroupBytes) {}
 
-  DEVICE void store(const Output& output, TileOrigin origin, const Results& results, int lane) {
+  // `results` is anything with the `at` of Results.
+  template <class Values>
+  DEVICE void store(const Output& output, TileOrigin origin, const Values& results, int lane) {
 #pragma unroll
     for (int first = 0; first < kChunks; first += Config::kGroupChunks) {
       const u32 buffer = buffers + next++ % Config::kStagedGroups * 4 * kGroupBytes;
@@ -46,7 +48,8 @@ struct TransposedEpilogue {
   // TMA's 128-byte swizzle.
   static DEVICE u32 offset(int row, int byte) { return row * kRowBytes + (byte ^ row % 8 * 16); }
 
-  DEVICE void stage(u32 buffer, const Results& results, int atom, int column, int lane) const {
+  template <class Values>
+  DEVICE void stage(u32 buffer, const Values& results, int atom, int column, int lane) const {
     const auto packed = [&](int group) -> uint2 {
       // The last stmatrix may reach past the atom, into rows that are never stored.
       if (8 * group >= Config::kAtomN) return {};
