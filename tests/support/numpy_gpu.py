@@ -170,7 +170,7 @@ def install(patch, kernel, parameters):
         ctypes.memmove(target, source, size)
 
     def harness_kernel(self, name, *arguments, blocks=None):
-        getattr(HarnessKernels, name)(*arguments)
+        self.stream.queue(lambda: getattr(HarnessKernels, name)(*arguments))
 
     def no_cublas(stream):
         return SimpleNamespace(calls=lambda problem, rotation: [lambda: None] * len(rotation))

@@ -3,6 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Mapping
+from copy import copy
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
@@ -66,6 +67,7 @@ class Function:
 
     def __init__(self, cubin: bytes, launch: Launch, sm_count: int) -> None:
         self.launch, self.sm_count = launch, sm_count
+        self._owner: Function | None = None
         self._library = checked(driver.cuLibraryLoadData(cubin, None, None, 0, None, None, 0))
         weakref.finalize(self, driver.cuLibraryUnload, self._library).atexit = False
         self.kernel = self._kernel(launch.entry)
@@ -74,6 +76,13 @@ class Function:
         device = checked(driver.cuCtxGetDevice())
         checked(driver.cuKernelSetAttribute(attribute, launch.shared_bytes, self.kernel, device))
         self._resident_clusters = self._count_resident(sm_count) if launch.persistent else None
+
+    def launched_as(self, launch: Launch) -> "Function":
+        """The same loaded binary, for a launch with the same block."""
+        other = copy(self)
+        # The binary is unloaded once the first function is gone.
+        other.launch, other._owner = launch, self._owner or self
+        return other
 
     def tile_rows(self, problem: Problem) -> int:
         return self.launch.tile_rows_at(problem, self._clusters_at_once(problem) or 1)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from struct import Struct
 
 from tiletune.cuda.cubin import Cubin
@@ -18,8 +19,13 @@ _BUILD_FOLDER = re.compile(rb"tiletune-build-\w+")
 
 def binary_hash(cubin: bytes, kernel: Compilable, *more_cubins: bytes) -> str:
     """A hash of the cubin and of its launch. A result is valid for one such hash."""
-    parts = (part.hex() for each in (cubin, *more_cubins) for part in _what_runs(each))
-    return digest(*parts, kernel.launch_digest)
+    return digest(*map(_as_text, (cubin, *more_cubins)), kernel.launch_digest)
+
+
+# Configs that share a cubin are hashed one after another.
+@lru_cache(maxsize=32)
+def _as_text(cubin: bytes) -> str:
+    return " ".join(part.hex() for part in _what_runs(cubin))
 
 
 def _what_runs(cubin: bytes) -> Iterator[bytes]:

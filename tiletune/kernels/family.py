@@ -1,7 +1,7 @@
 """A family is a kernel with knobs. The rest of the package knows kernels only through this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from math import prod
 from pathlib import Path
@@ -66,6 +66,8 @@ class Family(ABC):
     has_baseline = False
     # The knobs that set the tiling. The others only fine-tune it.
     cutting_knobs: tuple[str, ...] = ()
+    # The knobs that only the launch reads. Configs that differ in no other share a compile.
+    launch_knobs: tuple[str, ...] = ()
     # Their product is its analytic cost model, in microseconds.
     cost_factors: tuple[CostFactor, ...] = ()
     # The knob values for a kernel that must serve many sizes, including ones that overhang the
@@ -119,6 +121,10 @@ class Family(ABC):
     def tile_at(self, config: Config, arch: str, problem: Problem) -> tuple[int, ...] | None:
         """The tile that a launch at this size has, along the problem's own M, N and K."""
         return self.tile(self.completed(config), arch, problem.operation)
+
+    def effect_at(self, config: Config, problem: Problem) -> Hashable:
+        """Configs for which this is equal do the very same at this size, so only one is run."""
+        return config
 
     def try_out(self, arch: str, problems: Sequence[Problem]) -> None:
         """Raises InputError, before any worker starts, for a fault in the family's definition."""

@@ -29,7 +29,6 @@ def order_arguments(config: Config) -> tuple[Setting, ...]:
     return Setting("order_by_rows", int(by_rows)), Setting("cta_group", group)
 
 
-@lru_cache(maxsize=64)
 def joined_source(entry: Path, config_header: str) -> str:
     """Inlines the includes, so that a worker or an export needs no other file."""
     files = _in_include_order(entry) | {CONFIG_HEADER: _DIRECTIVE.sub("", config_header)}

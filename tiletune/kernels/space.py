@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import blake2b
 from itertools import product
 from math import prod
@@ -114,4 +115,8 @@ class Space:
         """None for a config that is not in the space."""
         if config.family != self.family.name:
             return None
-        return index_of(self.values, {**self.family.defaults, **config.knobs})
+        return index_of(self.values, {**self._defaults, **config.knobs})
+
+    @cached_property
+    def _defaults(self) -> Mapping[str, KnobValue]:
+        return self.family.defaults

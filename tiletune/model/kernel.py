@@ -200,6 +200,12 @@ def without_comments(source: str) -> str:
     return " ".join(_STRING_OR_COMMENT.sub(lambda match: match[1] or " ", source).split())
 
 
+@lru_cache(maxsize=64)
+def _code_of(source: str) -> str:
+    # File by file, because configs share most of theirs.
+    return " ".join(map(without_comments, source.split("\n#line ")))
+
+
 def digest(*texts: str) -> str:
     return blake2b(" ".join(texts).encode(errors="backslashreplace"), digest_size=8).hexdigest()
 
@@ -238,10 +244,8 @@ class SourceKernel:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the source and the launch. Comments and whitespace do not change it."""
-        # File by file, because configs share most of theirs.
-        files = map(without_comments, self.source.split("\n#line "))
-        return digest(*files, without_defaults(self.launch))
+        return digest(_code_of(self.source), self.launch_digest)
 
-    @property
+    @cached_property
     def launch_digest(self) -> str:
         return without_defaults(self.launch)

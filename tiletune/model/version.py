@@ -4,7 +4,9 @@ It reads "FINGERPRINT:BINARY_HASH". A compile error has only the fingerprint, an
 outcome that release 0.1.0 stored.
 """
 
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
+from functools import lru_cache
+from typing import Any
 
 
 def source_of(version: str) -> str:
@@ -34,8 +36,12 @@ def without_defaults(value: object) -> str:
     """A repr that leaves out the fields at their defaults, so that a new field changes nothing."""
     if isinstance(value, tuple):
         return f"({', '.join(map(without_defaults, value))})"
-    if not is_dataclass(value):
-        return repr(value)
+    return _fields_given(value) if hasattr(value, "__dataclass_fields__") else repr(value)
+
+
+# Launches share most of their arguments.
+@lru_cache(maxsize=1024)
+def _fields_given(value: Any) -> str:
     given = (
         f"{field.name}={without_defaults(getattr(value, field.name))}"
         for field in fields(value)

@@ -1,7 +1,7 @@
 """A backend compiles a kernel on a CPU worker. On a GPU worker it loads it, and binds it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -85,6 +85,14 @@ class Backend(ABC, Generic[K]):
     @abstractmethod
     def compile(self, kernel: K, arch: str, cache: BinaryCache, *options: str) -> Binary | Failure:
         """Compiles without a GPU. `options` are NVRTC's, and another compiler may ignore them."""
+
+    def shared_source(self, kernel: K) -> Hashable | None:
+        """Kernels for which this is equal are compiled once. None if each needs its own compile."""
+        return None
+
+    def relaunched(self, binary: Binary, kernel: K) -> Binary:
+        """What `compile` would give for this kernel, from that of one with the same source."""
+        raise NotImplementedError
 
     def warm_up(self, kernel: K, stream: Any) -> None:
         """Does slow set-up on a GPU worker, for each new set of arrays and outside any deadline."""

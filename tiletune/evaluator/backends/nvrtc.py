@@ -1,6 +1,7 @@
 """One CUDA source with no headers, and a declarative launch: the built-in families' backend."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -19,6 +20,7 @@ from tiletune.model.problem import Problem
 
 class NvrtcBackend(Backend[SourceKernel]):
     name = SourceKernel.backend
+    _last: tuple[Hashable, Function] | None = None
 
     def compiler(self, kernel: SourceKernel) -> str:
         return compiler_version()
@@ -36,9 +38,24 @@ class NvrtcBackend(Backend[SourceKernel]):
         build = read_build(compiler_version(), hashed, reports, dynamic_bytes, per_mma)
         return Binary(cubin, build, kernel.fingerprint)
 
+    def shared_source(self, kernel: SourceKernel) -> Hashable:
+        return kernel.source, kernel.launch.entry, kernel.launch.shared_bytes
+
+    def relaunched(self, binary: Binary, kernel: SourceKernel) -> Binary:
+        if binary.fingerprint == kernel.fingerprint:
+            return binary
+        build = replace(binary.build, binary_hash=binary_hash(binary.cubin, kernel))
+        return replace(binary, build=build, fingerprint=kernel.fingerprint)
+
     def load(self, runnable: Runnable, problem: Problem, gpu: Gpu, stream: Any) -> Loaded:
         assert isinstance(runnable.launch, Launch)
-        function = Function(runnable.cubin, runnable.launch, gpu.model.sm_count)
+        key = runnable.cubin, runnable.launch.entry, runnable.launch.shared_bytes, gpu.uuid
+        if self._last and self._last[0] == key:
+            # Configs that share a cubin come one after another.
+            function = self._last[1].launched_as(runnable.launch)
+        else:
+            function = Function(runnable.cubin, runnable.launch, gpu.model.sm_count)
+            self._last = key, function
         return _LoadedFunction(function, problem, stream.ptr)
 
 

@@ -43,6 +43,8 @@ _LAUNCH_US = 2
 _CLEAR_LOSER = 1.3
 # The launch latency that a single timed launch may add to its kernel.
 _LONE_LAUNCH_US = 20
+# The same for a graph, and the replay that is enough to tell a clear loser.
+_GRAPH_LATENCY_US, _SHORT_REPLAY_US = 6, 200
 # The most that a user's host code is expected to add to it.
 _HOST_CODE_US = 2000
 _SEARCH_SAMPLES = 5
@@ -250,7 +252,15 @@ class CupyBench:
             calls, short = graph(_REPLAY_US)
             [rough_us] = time_replays(self.stream, [short])
             return (calls, short) if is_losing(short.launches) else graph(_LONGEST_REPLAY_US)
-        return graph(_REPLAY_US if is_losing(1) else _LONGEST_REPLAY_US)
+        if is_losing(1):
+            return graph(_REPLAY_US)
+        if best_us is not None and _CLEAR_LOSER * best_us < rough_us < _SHORT_REPLAY_US / 2:
+            # A few launches show whether only the latency of a lone one made it look slow.
+            calls, short = graph(_SHORT_REPLAY_US)
+            [short_us] = time_replays(self.stream, [short])
+            if short_us > _CLEAR_LOSER * best_us + _GRAPH_LATENCY_US / short.launches:
+                return calls, short
+        return graph(_LONGEST_REPLAY_US)
 
     def _check(self, kernel: BenchKernel, case: Case, tile: tuple[int, int]) -> Failure | None:
         failure = check_output(self.harness, case, tile)

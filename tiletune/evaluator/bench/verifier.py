@@ -13,11 +13,16 @@ from tiletune.model.outcome import Failure, Status
 
 def check_output(harness: Harness, case: Case, tile: tuple[int, int]) -> Failure | None:
     """Checks the outputs of a launch. They must have been reset before it."""
-    outputs = case.operands.outputs()
+    outputs, inputs = case.operands.outputs(), case.operands.inputs()
+    if harness.all_pass(
+        [(matrix, case.expected[name]) for name, matrix in outputs.items()],
+        [(matrix, case.input_checksums[name]) for name, matrix in inputs.items()],
+    ):
+        return None
     for name, matrix in outputs.items():
         if (strays := harness.find_strays(matrix)).found:
             return _out_of_bounds(case, name, strays)
-    for name, matrix in case.operands.inputs().items():
+    for name, matrix in inputs.items():
         if harness.checksum(matrix) != case.input_checksums[name]:
             return Failure(
                 Status.WRONG_RESULT,

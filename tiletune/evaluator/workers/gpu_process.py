@@ -114,16 +114,10 @@ class GpuProcess:
             raise RuntimeError(failure.reason)
 
     def evaluate(self, trials: Sequence[tuple[Runnable, float | None]]) -> list[Outcome]:
-        """Stops at the first failure, which may have corrupted the bench's arrays."""
-        outcomes = []
-        for trial in while_quick(trials):
-            outcomes.append(self._with_conditions(self._bench.evaluate(*trial)))
-            if isinstance(outcomes[-1], Failure):
-                break
-        return outcomes
+        return self._until_a_failure(self._bench.evaluate(*each) for each in while_quick(trials))
 
     def recheck(self, runnables: Sequence[Runnable]) -> list[Outcome]:
-        return [self._with_conditions(self._bench.recheck(runnables[0]))]
+        return self._until_a_failure(map(self._bench.recheck, while_quick(runnables)))
 
     def counts_energy(self) -> bool:
         return self._monitor.counts_energy()
@@ -144,7 +138,11 @@ class GpuProcess:
 
         return run_under_memcheck(sanitizer, cloudpickle.dumps(launch))  # type: ignore[no-untyped-call]
 
-    def _with_conditions(self, outcome: Outcome) -> Outcome:
-        if isinstance(outcome, Failure):
-            return outcome
-        return replace(outcome, conditions=self._monitor.conditions())
+    def _until_a_failure(self, outcomes: Iterator[Outcome]) -> list[Outcome]:
+        """A failure may have corrupted the bench's arrays."""
+        taken: list[Outcome] = []
+        for outcome in outcomes:
+            if isinstance(outcome, Failure):
+                return [*taken, outcome]
+            taken.append(replace(outcome, conditions=self._monitor.conditions()))
+        return taken

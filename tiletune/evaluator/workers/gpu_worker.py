@@ -144,7 +144,11 @@ class GpuWorker(Worker):
         return self._run_trials("evaluate", problem, _SEARCH_SEED, trials)
 
     def recheck(self, problem: Problem, runnable: Runnable) -> Outcome:
-        return self._run_trials("recheck", problem, _FINAL_SEED, [runnable])[0]
+        return self.recheck_some(problem, [runnable])[0]
+
+    def recheck_some(self, problem: Problem, runnables: Sequence[Runnable]) -> list[Outcome]:
+        """Verifies one or more from the front, on the final's inputs."""
+        return self._run_trials("recheck", problem, _FINAL_SEED, runnables)
 
     def counts_energy(self) -> bool:
         return bool(self._retry("read the energy counter of", "counts_energy"))
@@ -168,7 +172,9 @@ class GpuWorker(Worker):
         self, problem: Problem, finalists: Sequence[Runnable], extras: Extras
     ) -> tuple[list[Outcome], Final | str]:
         """Verifies each finalist, and times those that pass in one final."""
-        outcomes = [self.recheck(problem, each) for each in finalists]
+        outcomes: list[Outcome] = []
+        while len(outcomes) < len(finalists):
+            outcomes += self.recheck_some(problem, finalists[len(outcomes) :])
         sound = [f for f, each in zip(finalists, outcomes, strict=True) if isinstance(each, Timing)]
         return outcomes, self.final(problem, sound, extras) if sound else "no config passed"
 

@@ -25,7 +25,7 @@ Item = TypeVar("Item")
 RETRY_PAUSES_S = (0, 0, 5)
 ATTEMPTS = len(RETRY_PAUSES_S)
 # A worker starts no further item of a batch after this long.
-BATCH_S = 0.05
+BATCH_S = 0.1
 POLL_S = 0.1
 
 _EXIT_DEADLINE_S = 30

@@ -12,7 +12,7 @@ from tiletune.evaluator.workers.remote import BATCH_S, StoppedError
 # A worker that has had nothing to do for this long gives back what it holds.
 IDLE_S = 10.0
 
-_LARGEST_BATCH = 16
+_LARGEST_BATCH = 64
 # A call that takes less may have spent most of it in Ray, or waiting for the driver's GIL.
 _QUICK_CALL_S = 3 * BATCH_S
 

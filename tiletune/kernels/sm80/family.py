@@ -43,6 +43,7 @@ _STARTING_PIPELINES: tuple[dict[str, KnobValue], ...] = (
 class Sm80Family(Family):
     name = "sm80"
     archs = tuple(ARCHITECTURES)
+    launch_knobs = ("cta_order", "cta_group")
     cost_factors = COST_FACTORS
     knobs = (
         count_knob("tile_m", "rows of the CTA tile", 128, (32, 64, 128, 256)),

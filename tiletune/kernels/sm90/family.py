@@ -1,7 +1,8 @@
 """The sm90 family's knobs, and how the rules see its configs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from functools import lru_cache
+from math import ceil
 
 from tiletune.cute.hardware.mma_atoms import wgmma_name
 from tiletune.kernels.family import CuteExport, Family, KnobValues
@@ -12,10 +13,11 @@ from tiletune.kernels.sm90.export import cutlass_export
 from tiletune.kernels.sm90.fitted_time import Constants, fitted_us, terms_of
 from tiletune.kernels.sm90.limits import first_limit
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS, SWIZZLE_BYTES, Sm90Plan
-from tiletune.kernels.sm90.render import render
+from tiletune.kernels.sm90.render import LAUNCH_KNOBS, render
 from tiletune.kernels.sm90.seed_configs import promising_configs
 from tiletune.kernels.sm90.tiling import Tiling
 from tiletune.kernels.source import render_anyhow
+from tiletune.kernels.tile_order import simplest_order
 from tiletune.model.config import Config, Knob, KnobValue
 from tiletune.model.description import Description
 from tiletune.model.errors import one_of
@@ -38,6 +40,7 @@ class Sm90Family(Family):
     name = "sm90"
     archs = ("sm90",)
     cutting_knobs = CUTTING_KNOBS
+    launch_knobs = LAUNCH_KNOBS
     cost_factors = COST_FACTORS
     for_ragged_sizes = search_values.FOR_RAGGED_SIZES
     constants = Constants()
@@ -105,6 +108,16 @@ class Sm90Family(Family):
         if not plan.swapped:
             return plan.tile
         return Tiling.of(plan, problem).tile_n, plan.tile[0], plan.tile[2]
+
+    def effect_at(self, config: Config, problem: Problem) -> Hashable:
+        knobs = {**self.fixed_defaults, **config.knobs}
+        plan = Sm90Plan.of(knobs, problem.operation)
+        # The count of fitted tiles depends on the card.
+        if plan.swapped:
+            return config
+        down, across = (ceil(problem.extents[i] / (plan.tile[i] * plan.cluster[i])) for i in (0, 1))
+        order = simplest_order(knobs.pop("cta_order"), int(knobs.pop("cta_group")), down, across)
+        return self.name, *knobs.values(), *order
 
     def cute_export(self, config: Config, arch: str, operation: Dense) -> CuteExport:
         return cutlass_export(config, operation)

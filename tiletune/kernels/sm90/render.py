@@ -8,7 +8,7 @@ from tiletune.cute.hardware.mma_atoms import WGMMA_K_BYTES, WGMMA_M
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS, SWIZZLE_BYTES, Sm90Plan
 from tiletune.kernels.sm90.staging import CHUNK_ROWS, WIDEST_SWIZZLE_BYTES
 from tiletune.kernels.source import OUTPUT_ARGUMENTS, config_header, joined_source, order_arguments
-from tiletune.model.config import Config
+from tiletune.model.config import Config, KnobValue, make_config
 from tiletune.model.kernel import (
     Extent,
     FittedTensorMap,
@@ -25,12 +25,19 @@ from tiletune.model.operation import ELEMENT_BYTES
 from tiletune.model.tile_fitting import TILE_ROW_STEP
 
 SOURCE = Path(__file__).with_name("csrc") / "gemm.cu"
+LAUNCH_KNOBS = ("cta_order", "cta_group", "prefetch", "l2_policy", "launch")
 _REDUCTION = Reduction("reduce", (Workspace(), Extent("splits"), *OUTPUT_ARGUMENTS), threads=128)
 
 
 def render(config: Config, operation: Dense) -> SourceKernel:
-    launch = _launch(Sm90Plan.of(config.knobs, operation), config)
-    return SourceKernel(joined_source(SOURCE, header(config, operation)), launch)
+    plan = Sm90Plan.of(config.knobs, operation)
+    compiled = tuple(each for each in config.knobs.items() if each[0] not in LAUNCH_KNOBS)
+    return SourceKernel(_source(config.family, compiled, operation), _launch(plan, config))
+
+
+@lru_cache(maxsize=64)
+def _source(family: str, knobs: tuple[tuple[str, KnobValue], ...], operation: Dense) -> str:
+    return joined_source(SOURCE, header(make_config(family, dict(knobs), {}), operation))
 
 
 def header(config: Config, operation: Dense) -> str:
@@ -101,7 +108,7 @@ def _wgmma_function(width: int, operation: Dense) -> str:
 def _launch(plan: Sm90Plan, config: Config) -> Launch:
     # A launch has the problem's own axes.
     along_m, along_n = (1, 0) if plan.swapped else (0, 1)
-    tensor_maps = _swapped_tensor_maps(plan) if plan.swapped else _tensor_maps(plan)
+    tensor_maps, shared_bytes = _memory_of(plan)
     settings = (
         *order_arguments(config),
         Setting("prefetch_tiles", int(config.knobs["prefetch"])),
@@ -112,7 +119,7 @@ def _launch(plan: Sm90Plan, config: Config) -> Launch:
         arguments=(*tensor_maps, Workspace(), Extent("tile_rows"), *settings, *OUTPUT_ARGUMENTS),
         threads=plan.consumer_threads + PRODUCER_THREADS,
         tile=(plan.tile[along_m], plan.tile[along_n]),
-        shared_bytes=plan.shared_bytes,
+        shared_bytes=shared_bytes,
         cluster=(plan.cluster[along_m], plan.cluster[along_n]),
         splits=plan.splits,
         persistent=True,
@@ -120,6 +127,11 @@ def _launch(plan: Sm90Plan, config: Config) -> Launch:
         reduction=_REDUCTION if plan.splits > 1 else None,
         least_tile_rows=plan.least_atom_n if plan.swapped else None,
     )
+
+
+@lru_cache(maxsize=64)
+def _memory_of(plan: Sm90Plan) -> tuple[tuple[TensorMap, ...], int]:
+    return _swapped_tensor_maps(plan) if plan.swapped else _tensor_maps(plan), plan.shared_bytes
 
 
 def _tensor_maps(plan: Sm90Plan) -> tuple[TensorMap, ...]:

@@ -96,7 +96,9 @@ def _search(
 
     limit = trial_limit(resolved, sum(config in candidates for config in history.left_compiled))
     trials = min(candidates.left, max(0, limit - history.earlier_trials))
-    budget = Budget(trials, ends_at, in_rounds=resolved.strategy == "guided" and bool(scope.gpu))
+    in_rounds = resolved.strategy == "guided" and bool(scope.gpu)
+    runs_ahead = resolved.strategy == "exhaustive" and bool(space.family.launch_knobs)
+    budget = Budget(trials, ends_at, in_rounds, runs_ahead)
     tracker.stage, tracker.budget, tracker.best_us = "searching", budget, history.best_us
     if resolved.strategy == "exhaustive" and trials:
         tracker.forecast = forecast(trials, space.family, scope, job.cpus.size, job.gpus.size)

@@ -31,13 +31,14 @@ from tiletune.results.dispatch_table import DispatchTable, FinalTimes, LayerRepo
 from tiletune.search.job.heartbeat import Heartbeat
 from tiletune.search.job.interrupt import Interrupt
 from tiletune.search.job.report import ShapeReport
+from tiletune.search.job.shared_compiles import SharedCompiles
 from tiletune.search.job.spec.resolved_job import ResolvedJob
 from tiletune.search.job.tracker import Tracker
 from tiletune.search.strategies.shared_memory import SharedMemoryModel
 
 Result = TypeVar("Result")
 
-_POLL_S = 0.1
+POLL_S = 0.1
 # The searches' share of the job's time. The rest is for benchmarks between the searched sizes.
 _SEARCHING_FOR_RANGES = 0.5
 
@@ -66,6 +67,10 @@ class RunningJob:
     @property
     def cpus(self) -> WorkQueue[CompileWorker]:
         return self.pool.cpus
+
+    @cached_property
+    def _compiles(self) -> SharedCompiles:
+        return SharedCompiles(self.cpus)
 
     @property
     def gpus(self) -> WorkQueue[GpuWorker]:
@@ -110,7 +115,7 @@ class RunningJob:
 
     def compile(self, config: Config, scope: Scope) -> Future[Binary | Failure]:
         kernel = self.families[config.family].kernel_at(config, scope)
-        return self.cpus.submit_to_batch(CompileWorker.compile_some, scope.arch, kernel)
+        return self._compiles.submit(kernel, scope.arch)
 
     def compile_all(
         self, configs: Iterable[Config], scope: Scope
@@ -173,11 +178,15 @@ class RunningJob:
 
     def wait_for_any(self, futures: Collection[Future[Any]]) -> set[Future[Any]]:
         """Returns the finished futures, or none after a short wait. Ctrl-C raises StoppedError."""
+        self.check_in()
+        return wait(futures, POLL_S, FIRST_COMPLETED).done
+
+    def check_in(self) -> None:
+        """Reports progress. It raises if the job has been stopped, or cannot go on."""
         if self.interrupt.requested:
             raise StoppedError
         self.tracker.hold_up = self.pool.check(self.resolved.target.model)
         self.tracker.publish()
-        return wait(futures, _POLL_S, FIRST_COMPLETED).done
 
     def result(self, future: Future[Result]) -> Result:
         while not self.wait_for_any([future]):

@@ -28,6 +28,13 @@ class Candidates:
     def rows(self) -> NDArray[np.int32]:
         return np.stack(np.unravel_index(self.indices, self.space.radices), dtype=np.int32).T
 
+    @cached_property
+    def sources(self) -> NDArray[np.intp]:
+        """A number for each candidate, which is equal for those that share a compile."""
+        shared = self.space.family.launch_knobs
+        radices = [1 if name in shared else len(v) for name, v in self.space.values.items()]
+        return np.asarray(np.ravel_multi_index(self.rows.T, radices, mode="clip"))
+
     def __contains__(self, config: Config) -> bool:
         return self.position(config) is not None
 

@@ -95,8 +95,8 @@ class CandidateSampler(BaseSampler):
 class ExhaustiveSampler(CandidateSampler):
     @cached_property
     def _order(self) -> Iterator[int]:
-        """Those that drew a warning come last."""
-        return map(int, np.argsort(self._candidates.warned, kind="stable"))
+        """Those that drew a warning come last, and those that share a compile come together."""
+        return map(int, np.lexsort((self._candidates.sources, self._candidates.warned)))
 
     def _choose(self, study: Study, trial: FrozenTrial) -> int:
         if (position := next(self._opening, None)) is not None:

@@ -1,6 +1,7 @@
 """Calls the kernels of harness.cu."""
 
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -24,6 +25,10 @@ _BLOCKS_PER_SM = 8
 _REFERENCE_TILE = 64
 _TALLY_BYTES = 16
 _MAX_TALLIES = 2
+# A kernel has at most 4,096 pointers among its parameters, and an output takes three checks.
+_MOST_CHECKS = 3 * 4096
+# Enough for the longest rotation.
+_MOST_GRAPHS = 256
 _TYPES = tuple(ARRAY_TYPES)
 _ELEMENTS = np.dtype([("data", np.uint64), ("count", np.uint64), ("type", np.uint64)])
 _SCALES = np.dtype([(name, np.uint64) for name in ("data", "rows", "batch", "row", "k")])
@@ -44,7 +49,8 @@ class Harness:
         self._module = cupy.cuda.Module()
         self._module.load(compile_source(source, gpu.arch, binaries)[0])
         self._blocks = gpu.model.sm_count * _BLOCKS_PER_SM
-        self._tallies = cupy.cuda.Memory(_MAX_TALLIES * _TALLY_BYTES)
+        self._tallies = cupy.cuda.Memory(_MOST_CHECKS * _MAX_TALLIES * _TALLY_BYTES)
+        self._checks = lru_cache(_MOST_GRAPHS)(self._capture_checks)
         self._unrelated = cupy.cuda.Memory(2 * gpu.l2_bytes)
 
     @cached_property
@@ -128,14 +134,51 @@ class Harness:
 
     def find_strays(self, matrix: Matrix) -> ElementCount:
         """Counts writes to the guard bands. `first` is in elements from the matrix's start."""
-        memory, size = matrix.memory, matrix.element_bytes
-        found, firsts = 0, []
-        for start, end in ((memory.ptr, matrix.address), (matrix.end, memory.ptr + memory.size)):
-            band, _ = self._count("find_strays", _span(start, (end - start) // size, matrix.dtype))
+        found, firsts, size = 0, [], matrix.element_bytes
+        for start, count in _guard_bands(matrix):
+            band, _ = self._count("find_strays", _span(start, count, matrix.dtype))
             found += band.found
             if band.found:
                 firsts.append((start - matrix.address) // size + band.first)
         return ElementCount(found, min(firsts, default=0))
+
+    def all_pass(
+        self, outputs: Sequence[tuple[Matrix, Expected]], inputs: Sequence[tuple[Matrix, int]]
+    ) -> bool:
+        """Whether `find_strays`, `compare` and `checksum` would all be content.
+
+        It takes one graph and one wait, where they take a launch and a wait each.
+        """
+        spans = tuple((span, d.dtype) for d, _ in outputs for span in _guard_bands(d))
+        compared = tuple((d.address, d.count, d.dtype, _against(each)) for d, each in outputs)
+        summed = tuple((matrix.memory.ptr, matrix.memory.size) for matrix, _ in inputs)
+        graph, tallies = self._checks(spans, compared, summed)
+        self._clear_tallies(tallies)
+        graph.launch(self.stream)
+        found = [each.found for each in self._read_tallies(tallies)[::_MAX_TALLIES]]
+        return found == [0] * (len(spans) + len(compared)) + [checksum for _, checksum in inputs]
+
+    def _capture_checks(
+        self,
+        spans: Sequence[tuple[tuple[int, int], str]],
+        compared: Sequence[tuple[int, int, str, tuple[object, ...]]],
+        summed: Sequence[tuple[int, int]],
+    ) -> tuple[cupy.cuda.Graph, int]:
+        """The graph holds only addresses, so it serves whatever arrays lie there."""
+        launches = [
+            *(("find_strays", _span(*span, dtype)) for span, dtype in spans),
+            *(("compare", _span(at, n, dtype), *against) for at, n, dtype, against in compared),
+            *(("checksum", np.uint64(start), np.uint64(size // 8)) for start, size in summed),
+        ]
+        assert len(launches) <= _MOST_CHECKS
+        self.stream.begin_capture()
+        try:
+            for place, (name, *arguments) in enumerate(launches):
+                tally = self._tallies.ptr + place * _MAX_TALLIES * _TALLY_BYTES
+                self._launch(str(name), *arguments, np.uint64(tally))
+        finally:
+            graph = self.stream.end_capture()
+        return graph, len(launches) * _MAX_TALLIES
 
     def checksum(self, matrix: Matrix) -> int:
         """A checksum of the matrix and its guard bands."""
@@ -147,13 +190,26 @@ class Harness:
         function((blocks or self._blocks,), (_THREADS,), arguments, stream=self.stream)
 
     def _count(self, name: str, *arguments: object) -> list[ElementCount]:
-        runtime, tallies = cupy.cuda.runtime, self._tallies
-        runtime.memsetAsync(tallies.ptr, 0xFF, tallies.size, self.stream.ptr)
-        self._launch(name, *arguments, np.uint64(tallies.ptr))
+        self._clear_tallies(_MAX_TALLIES)
+        self._launch(name, *arguments, np.uint64(self._tallies.ptr))
+        return self._read_tallies(_MAX_TALLIES)
+
+    def _clear_tallies(self, count: int) -> None:
+        size = count * _TALLY_BYTES
+        cupy.cuda.runtime.memsetAsync(self._tallies.ptr, 0xFF, size, self.stream.ptr)
+
+    def _read_tallies(self, count: int) -> list[ElementCount]:
         self.stream.synchronize()
-        host = np.empty((_MAX_TALLIES, 2), np.uint64)
-        runtime.memcpy(host.ctypes.data, tallies.ptr, tallies.size, runtime.memcpyDeviceToHost)
+        host, runtime = np.empty((count, 2), np.uint64), cupy.cuda.runtime
+        runtime.memcpy(host.ctypes.data, self._tallies.ptr, host.nbytes, runtime.memcpyDeviceToHost)
         return [ElementCount((count + 1) % 2**64, first) for count, first in host.tolist()]
+
+
+def _guard_bands(matrix: Matrix) -> list[tuple[int, int]]:
+    """The address of each, and its length in elements."""
+    memory = matrix.memory
+    bands = (memory.ptr, matrix.address), (matrix.end, memory.ptr + memory.size)
+    return [(start, (end - start) // matrix.element_bytes) for start, end in bands]
 
 
 def _against(expected: Expected) -> tuple[object, ...]:

@@ -17,6 +17,8 @@ _TRIALS_WITHOUT_GPU = 16
 _QUEUED_PER_GPU = 8
 # Later in a search a longer queue costs little, and lets quick trials run in batches.
 _MOST_QUEUED_PER_GPU, _FINISHED_PER_QUEUED = 48, 8
+# Several configs wait for one compile, and a GPU takes them in batches.
+_AHEAD_PER_CPU, _AHEAD_PER_GPU = 16, 192
 _ROUNDS, _LEAST_ROUND = 4, 4
 
 
@@ -39,6 +41,8 @@ class Budget:
     ends_at: float = math.inf
     # Whether even a small budget is spent in rounds, so that later ones learn from the first.
     in_rounds: bool = False
+    # Whether the strategy learns nothing from outcomes, so that it may propose far ahead of them.
+    runs_ahead: bool = False
     asked: int = 0
     finished: int = 0
     _opening: set[str] = field(default_factory=set)
@@ -51,6 +55,8 @@ class Budget:
 
     def room(self, cpus: int, gpus: int) -> int:
         """How many trials may be running at once."""
+        if self.runs_ahead and self.finished:
+            return _AHEAD_PER_CPU * cpus + _AHEAD_PER_GPU * gpus
         earned = min(self.finished // _FINISHED_PER_QUEUED, _MOST_QUEUED_PER_GPU * gpus)
         room = cpus + max(1, _QUEUED_PER_GPU * gpus, earned)
         one_round = max(self.trials // _ROUNDS, _LEAST_ROUND, 2 * gpus)

@@ -6,7 +6,7 @@ tilings.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 from tiletune.db.records import Scope
 from tiletune.evaluator.compiler import Binary
@@ -16,6 +16,7 @@ from tiletune.evaluator.workers.remote import ATTEMPTS
 from tiletune.kernels.family import Family
 from tiletune.model.config import Config
 from tiletune.model.outcome import Failure, Final
+from tiletune.model.problem import Problem
 from tiletune.model.version import binary_of, is_of_binary
 from tiletune.results.ranking import ENTRY_MARGIN
 from tiletune.search.job.history import MOST_LEADERS, History, Leader
@@ -25,6 +26,7 @@ MOST_CANDIDATES = 32
 # The cut-off also uses the fourth fastest, since the fastest may have had a higher clock.
 _REFERENCE_PLACE, _REFERENCE_MARGIN = 4, 1.05
 _PER_TILING = 2
+_MOST_LOOKED_AT = 8 * MOST_LEADERS
 
 
 def hold_final(job: RunningJob, scope: Scope, history: History) -> None:
@@ -33,7 +35,7 @@ def hold_final(job: RunningJob, scope: Scope, history: History) -> None:
     job.tracker.stage = "confirming"
     leaders, crashes = history.leaders, 0
     extras = Extras(back_to_back=True, energy=job.wants_energy)
-    while crashes < ATTEMPTS and (candidates := _candidates_due(history, job)):
+    while crashes < ATTEMPTS and (candidates := _candidates_due(history, job, scope.problem)):
         binaries = {}
         for config, built in job.compile_all(candidates, scope).items():
             if isinstance(built, Failure):
@@ -41,7 +43,7 @@ def hold_final(job: RunningJob, scope: Scope, history: History) -> None:
                 job.notes.append(note)
             else:
                 binaries[config] = built
-                _verify_again(job, scope, history, config, built)
+        _verify_again(job, scope, history, binaries)
         if not binaries:
             return
         if not leaders.keys() >= binaries.keys():
@@ -64,28 +66,30 @@ def hold_final(job: RunningJob, scope: Scope, history: History) -> None:
 
 
 def _verify_again(
-    job: RunningJob, scope: Scope, history: History, config: Config, binary: Binary
+    job: RunningJob, scope: Scope, history: History, binaries: Mapping[Config, Binary]
 ) -> None:
     """Stores a failure at once, so that Ctrl-C cannot leave a wrong kernel in the lead."""
     assert scope.problem
-    runnable = job.runnable(config, scope, binary)
-    outcome = job.result(job.gpus.submit(GpuWorker.recheck, scope.problem, runnable))
-    # The new timing is stored only if the search timed a different binary, or back to back.
-    leader = history.leaders[config]
-    was_timed = leader.in_context and is_of_binary(leader.version, binary.version)
-    if isinstance(outcome, Failure) or not was_timed:
-        job.record(scope, config, outcome, binary)
-        history.add(config, outcome, binary)
+    runnables = [job.runnable(config, scope, binary) for config, binary in binaries.items()]
+    checks = [job.gpus.submit_to_batch(GpuWorker.recheck_some, scope.problem, r) for r in runnables]
+    for (config, binary), check in zip(binaries.items(), checks, strict=True):
+        outcome, leader = job.result(check), history.leaders[config]
+        # The new timing is stored only if the search timed a different binary, or back to back.
+        was_timed = leader.in_context and is_of_binary(leader.version, binary.version)
+        if isinstance(outcome, Failure) or not was_timed:
+            job.record(scope, config, outcome, binary)
+            history.add(config, outcome, binary)
 
 
-def _candidates_due(history: History, job: RunningJob) -> list[Config]:
+def _candidates_due(history: History, job: RunningJob, problem: Problem) -> list[Config]:
     """The final's candidates. Empty if the last final already covered them."""
     leaders = {
         config: leader
         for config, leader in history.leaders.items()
         if history.wrong.keys().isdisjoint((config.id, binary_of(leader.version)))
     }
-    chosen = choose_candidates(leaders, job.families) if leaders else []
+    distinct = _without_repeats(leaders, job.families, problem)
+    chosen = choose_candidates(distinct, job.families) if leaders else []
     is_due = any(leaders[c].is_new or not leaders[c].in_context for c in chosen)
     is_due |= job.wants_energy and not history.has_energy
     is_due |= not any(leaders[c].was_finalist for c in chosen)
@@ -95,16 +99,26 @@ def _candidates_due(history: History, job: RunningJob) -> list[Config]:
     return list(dict.fromkeys(chosen)) if is_due else []
 
 
+def _without_repeats(
+    leaders: Mapping[Config, Leader], families: Mapping[str, Family], problem: Problem
+) -> dict[Config, Leader]:
+    """Of the close configs that do the very same at this size, only the first stays."""
+    ranked = sorted(leaders, key=lambda config: _place(leaders[config]))
+    firsts: dict[Hashable, Config] = {}
+    for config in ranked[:_MOST_LOOKED_AT]:
+        firsts.setdefault(families[config.family].effect_at(config, problem), config)
+    return {config: leaders[config] for config in firsts.values()}
+
+
+def _place(leader: Leader) -> tuple[bool, bool, float]:
+    return not leader.was_finalist, not leader.in_context, leader.time_us
+
+
 def choose_candidates(
     leaders: Mapping[Config, Leader], families: Mapping[str, Family]
 ) -> list[Config]:
     """The last finalists and the fastest are always chosen, then a few of each tiling in turn."""
-
-    def place(config: Config) -> tuple[bool, bool, float]:
-        leader = leaders[config]
-        return not leader.was_finalist, not leader.in_context, leader.time_us
-
-    ranked = sorted(leaders, key=place)
+    ranked = sorted(leaders, key=lambda config: _place(leaders[config]))
     # A back-to-back time is too good to set the cut-off for times in context.
     comparable = [leader for leader in leaders.values() if leader.in_context] or leaders.values()
     times_us = sorted(leader.time_us for leader in comparable)
