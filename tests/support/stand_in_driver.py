@@ -18,9 +18,10 @@ from tiletune.runtime.integrations import patching
 
 SUCCESS = driver.CUresult.CUDA_SUCCESS
 MEMORY_NODE = 4096
-_ARGUMENTS = ("a", "b", "d_map", "workspace", "tile_rows", "d", "c", "bias", "a_scale", "b_scale")
+_SETTINGS = ("tile_rows", "order_by_rows", "cta_group", "prefetch_tiles", "evict_first")
+_NUMBERS = (*_SETTINGS, "alpha", "beta", "m", "n", "k", "batch")
+_ARGUMENTS = ("a", "b", "d_map", "workspace", *_SETTINGS, "d", "c", "bias", "a_scale", "b_scale")
 _ARGUMENTS += ("alpha", "beta", "m", "n", "k", "batch")
-_NUMBERS = ("tile_rows", "alpha", "beta", "m", "n", "k", "batch")
 _CAPTURED_GRAPH = 1
 _DOING_NOTHING = (
     *("cuKernelSetAttribute", "cuCtxPopCurrent", "cuLibraryUnload", "cuMemFreeAsync"),
@@ -79,6 +80,9 @@ def _launch(state, config, function, table, extra):
     m, n, k = at["m"], at["n"], at["k"]
     assert int(config.hStream) == state.stream and at["d_map"] == at["d"]
     a, b = (_matrix(at[x], rows, k, state.dtype).double() for x, rows in (("a", m), ("b", n)))
+    if state.scales == "tensor":
+        a = a * _matrix(at["a_scale"], 1, 1, torch.float32)
+        b = b * _matrix(at["b_scale"], 1, 1, torch.float32)
     if state.scales == "row":
         a = a * _matrix(at["a_scale"], m, 1, torch.float32)
         b = b * _matrix(at["b_scale"], n, 1, torch.float32)
