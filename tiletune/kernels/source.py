@@ -29,9 +29,13 @@ def order_arguments(config: Config) -> tuple[Setting, ...]:
     return Setting("order_by_rows", int(by_rows)), Setting("cta_group", group)
 
 
-def joined_source(entry: Path, config_header: str) -> str:
-    """Inlines the includes, so that a worker or an export needs no other file."""
-    files = _in_include_order(entry) | {CONFIG_HEADER: _DIRECTIVE.sub("", config_header)}
+def joined_source(entry: Path, config_header: str, *include_path: Path) -> str:
+    """Inlines the includes, so that a worker or an export needs no other file.
+
+    A file is looked for beside `entry`, then in `include_path`, then among the shared ones.
+    """
+    files = _in_include_order(entry, *include_path)
+    files = files | {CONFIG_HEADER: _DIRECTIVE.sub("", config_header)}
     # The #line directives make compiler messages name the original file and line.
     return "\n".join(f'#line 1 "{name}"\n{text}' for name, text in files.items())
 
@@ -44,13 +48,13 @@ def split_source(source: str) -> dict[str, str]:
 
 
 @cache
-def _in_include_order(entry: Path) -> dict[str, str]:
+def _in_include_order(entry: Path, *include_path: Path) -> dict[str, str]:
     """The files by name, each after those that it includes."""
     files: dict[str, str] = {}
 
     def add(name: str) -> None:
-        own = entry.with_name(name)
-        text = (own if own.exists() else SHARED_FOLDER / name).read_text("utf-8")
+        paths = (folder / name for folder in (entry.parent, *include_path))
+        text = next(filter(Path.exists, paths), SHARED_FOLDER / name).read_text("utf-8")
         for included in _INCLUDE.findall(text):
             if included not in files:
                 add(included)

@@ -42,7 +42,7 @@ struct Pipeline {
   u32 phase = 0;
 
   DEVICE u32 a_tile() const { return base + stage * kStageBytes; }
-  DEVICE u32 b_tile() const { return a_tile() + TileA::kBytes; }
+  DEVICE u32 b_tile() const { return a_tile() + STAGE_A_BYTES; }
 
   DEVICE u32 barrier(u32 index) const {
     return base + Config::kStages * kStageBytes + index * kBarrierBytes;
