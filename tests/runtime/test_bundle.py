@@ -87,8 +87,8 @@ def test_a_bundle_for_another_gpu_is_refused(bundle, monkeypatch):
     ("manifest", "message"),
     [
         (
-            {"format": "tiletune bundle", "version": 3},
-            "of format 3, and this tiletune reads formats 1 to 2",
+            {"format": "tiletune bundle", "version": 4},
+            "of format 4, and this tiletune reads formats 1 to 3",
         ),
         ({"format": "tiletune bundle", "version": 1}, "damaged"),
         ({"format": "another"}, "no tiletune bundle"),

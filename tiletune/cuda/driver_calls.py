@@ -2,7 +2,8 @@
 
 import ctypes
 import weakref
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import lru_cache
 from math import prod
@@ -13,9 +14,9 @@ from cuda.bindings import driver
 from tiletune.cuda import pdl
 from tiletune.cuda.architectures import TMA_PITCH_ALIGNMENT
 from tiletune.cuda.tensor_maps import TMA_SWIZZLES, TMA_TYPES
+from tiletune.model.chain import Step, StepArgument
 from tiletune.model.errors import TiletuneError
 from tiletune.model.kernel import (
-    Argument,
     Extent,
     Factor,
     Launch,
@@ -62,20 +63,47 @@ def checked(returned: tuple[Any, ...]) -> Any:
     return returned[1] if len(returned) > 1 else None
 
 
-class Function:
+class LoadedBinary:
     """A binary, loaded for the current context's GPU. It launches in any context of that GPU."""
 
-    def __init__(self, cubin: bytes, launch: Launch, sm_count: int) -> None:
-        self.launch, self.sm_count = launch, sm_count
-        self._owner: Function | None = None
+    def __init__(self, cubin: bytes) -> None:
         self._library = checked(driver.cuLibraryLoadData(cubin, None, None, 0, None, None, 0))
         weakref.finalize(self, driver.cuLibraryUnload, self._library).atexit = False
-        self.kernel = self._kernel(launch.entry)
-        self.reduction = launch.reduction and self._kernel(launch.reduction.entry)
-        attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        device = checked(driver.cuCtxGetDevice())
-        checked(driver.cuKernelSetAttribute(attribute, launch.shared_bytes, self.kernel, device))
-        self._resident_clusters = self._count_resident(sm_count) if launch.persistent else None
+
+    def load_kernel(self, entry: str, shared_bytes: int = 0) -> driver.CUkernel:
+        kernel = checked(driver.cuLibraryGetKernel(self._library, entry.encode()))
+        # Module loading is lazy. Forcing it here keeps it out of the first launch.
+        checked(driver.cuKernelGetFunction(kernel))
+        if shared_bytes:
+            attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            device = checked(driver.cuCtxGetDevice())
+            checked(driver.cuKernelSetAttribute(attribute, shared_bytes, kernel, device))
+        return kernel
+
+
+def resident_clusters(kernel: driver.CUkernel, launch: Launch | Step, sm_count: int) -> int:
+    """How many of its clusters the GPU holds at once."""
+    function = checked(driver.cuKernelGetFunction(kernel))
+    if launch.cluster_size == 1:
+        occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
+        return sm_count * int(checked(occupancy(function, launch.threads, launch.shared_bytes)))
+    # A cluster must lie within one GPC, so occupancy can be lower than the SM count suggests.
+    config = launch_config((launch.cluster_size, 1), launch.threads, launch.shared_bytes)
+    return int(checked(driver.cuOccupancyMaxActiveClusters(function, config)))
+
+
+class Function(LoadedBinary):
+    """The kernels of one GEMM."""
+
+    def __init__(self, cubin: bytes, launch: Launch, sm_count: int) -> None:
+        super().__init__(cubin)
+        self.launch, self.sm_count = launch, sm_count
+        self._owner: Function | None = None
+        self.kernel = self.load_kernel(launch.entry, launch.shared_bytes)
+        self.reduction = launch.reduction and self.load_kernel(launch.reduction.entry)
+        self._resident_clusters = (
+            resident_clusters(self.kernel, launch, sm_count) if launch.persistent else None
+        )
 
     def launched_as(self, launch: Launch) -> "Function":
         """The same loaded binary, for a launch with the same block."""
@@ -100,62 +128,37 @@ class Function:
         # If no cluster fits, launch one anyway so that the driver reports the error.
         return max(1, self._resident_clusters // self.launch.splits_at(problem))
 
-    def _kernel(self, entry: str) -> driver.CUkernel:
-        kernel = checked(driver.cuLibraryGetKernel(self._library, entry.encode()))
-        # Module loading is lazy. Forcing it here keeps it out of the first launch.
-        checked(driver.cuKernelGetFunction(kernel))
-        return kernel
 
-    def _count_resident(self, sm_count: int) -> int:
-        launch, function = self.launch, checked(driver.cuKernelGetFunction(self.kernel))
-        if launch.cluster_size == 1:
-            occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
-            return sm_count * int(checked(occupancy(function, launch.threads, launch.shared_bytes)))
-        # A cluster must lie within one GPC, so occupancy can be lower than the SM count suggests.
-        config = _launch_config((launch.cluster_size, 1), launch.threads, launch.shared_bytes)
-        return int(checked(driver.cuOccupancyMaxActiveClusters(function, config)))
-
-
-class Launcher:
-    """The kernel launches of one GEMM, with their arguments. It is not thread-safe."""
+class LaunchSequence(ABC):
+    """Kernel launches with their arguments, ready to be queued. It is not thread-safe."""
 
     def __init__(
-        self,
-        function: Function,
-        problem: Problem,
-        addresses: Addresses,
-        factors: Mapping[str, float],
+        self, dependent: bool, extents: Mapping[str, int], factors: Mapping[str, float]
     ) -> None:
-        launch, grid = function.launch, function.grid(problem)
-        self._function, self._problem, self._factors = function, problem, factors
-        self._extents = vars(problem) | {
-            "splits": grid[1],
-            "tile_rows": function.tile_rows(problem),
-        }
+        self._dependent, self._extents, self._factors = dependent, extents, factors
+        self._starts_early = dependent
         self._stream = 0
-        # The arguments that `set_addresses` rewrites, each with its index in `Addresses`.
-        self._pointers: list[tuple[int, ctypes.c_uint64]] = []
-        self._tensor_maps: list[tuple[int, driver.CUtensorMap]] = []
+        # The arguments that `set_addresses` rewrites. Each lies at an offset from one address.
+        self._pointers: list[tuple[int, int, ctypes.c_uint64]] = []
+        self._tensor_maps: list[tuple[int, int, driver.CUtensorMap]] = []
         # These must stay alive, because the launches hold only their addresses.
         self._values: list[Any] = []
         self._launches: list[tuple[driver.CUlaunchConfig, driver.CUfunction, int]] = []
-        config = _launch_config(grid, launch.threads, launch.shared_bytes)
-        self._add_launch(config, function.kernel, launch.arguments, addresses)
-        if launch.reduction and grid[1] > 1:
-            threads = launch.reduction.threads
-            config = _launch_config((-(-output_pairs(problem) // threads), 1), threads, 0)
-            self._add_launch(config, function.reduction, launch.reduction.arguments, addresses)
-        self._starts_early = launch.dependent and not pdl.harms(
-            problem, prod(grid) / function.sm_count
-        )
-        self._launches[0][0].numAttrs = int(self._starts_early)
+
+    @abstractmethod
+    def _place(self, name: str) -> tuple[int, int]:
+        """Which of the addresses an array lies behind, and how far."""
+
+    @abstractmethod
+    def _stored(self, name: str) -> tuple[int, int, int, str]:
+        """An array's batch, rows, columns and type."""
 
     def set_addresses(self, addresses: tuple[int, ...]) -> None:
-        """Points the launch at other matrices of the same sizes, in the order of `Addresses`."""
-        for place, pointer in self._pointers:
-            pointer.value = addresses[place]
-        for place, tensor_map in self._tensor_maps:
-            (result,) = driver.cuTensorMapReplaceAddress(tensor_map, addresses[place])
+        """Points the launch at other matrices of the same sizes, in the same order."""
+        for place, offset, pointer in self._pointers:
+            pointer.value = addresses[place] + offset
+        for place, offset, tensor_map in self._tensor_maps:
+            (result,) = driver.cuTensorMapReplaceAddress(tensor_map, addresses[place] + offset)
             if result:
                 raise DriverError(int(result))
 
@@ -165,7 +168,7 @@ class Launcher:
             self._stream = stream
             for config, _, _ in self._launches:
                 config.hStream = driver.CUstream(stream)
-        if self._function.launch.dependent and pdl.is_capturing(stream):
+        if self._dependent and pdl.is_capturing(stream):
             self._capture(stream)
         else:
             self._queue()
@@ -191,17 +194,17 @@ class Launcher:
         self,
         config: driver.CUlaunchConfig,
         kernel: driver.CUkernel,
-        arguments: tuple[Argument, ...],
-        addresses: Addresses,
+        arguments: Sequence[StepArgument],
+        addresses: Sequence[int],
     ) -> None:
-        if self._function.launch.dependent:
+        if self._dependent:
             config.attrs, config.numAttrs = [pdl.attribute()], 1
         values = [self._value(argument, addresses) for argument in arguments]
         table = (ctypes.c_uint64 * len(values))(*map(ctypes.addressof, values))
         self._values += [*values, table]
         self._launches.append((config, driver.CUfunction(int(kernel)), ctypes.addressof(table)))
 
-    def _value(self, argument: Argument, addresses: Addresses) -> Any:
+    def _value(self, argument: StepArgument, addresses: Sequence[int]) -> Any:
         match argument:
             case Pointer(operand):
                 return self._pointer(operand, addresses)
@@ -215,31 +218,63 @@ class Launcher:
                 return ctypes.c_int32(value)
             case Factor(name):
                 return ctypes.c_float(self._factors.get(name, 0))
+        raise TypeError(f"{argument} is only for a step of a chain")
 
-    def _pointer(self, name: str, addresses: Addresses) -> ctypes.c_uint64:
-        place = Addresses._fields.index(name)
-        pointer = ctypes.c_uint64(addresses[place])
+    def _pointer(self, name: str, addresses: Sequence[int]) -> ctypes.c_uint64:
+        place, offset = self._place(name)
+        pointer = ctypes.c_uint64(addresses[place] + offset)
         if addresses[place]:
-            self._pointers.append((place, pointer))
+            self._pointers.append((place, offset, pointer))
         return pointer
 
-    def _tensor_map(self, argument: TensorMap, addresses: Addresses) -> Any:
-        place = Addresses._fields.index(argument.operand)
-        rows, columns, dtype = self._problem.stored(argument.operand)
+    def _tensor_map(self, argument: TensorMap, addresses: Sequence[int]) -> Any:
+        place, offset = self._place(argument.operand)
+        batch, rows, columns, dtype = self._stored(argument.operand)
         room = bytearray(_TENSOR_MAP_BYTES + _TENSOR_MAP_ALIGNMENT)
         start = -ctypes.addressof(ctypes.c_char.from_buffer(room)) % _TENSOR_MAP_ALIGNMENT
         if columns * ELEMENT_BYTES[dtype] % TMA_PITCH_ALIGNMENT == 0:
-            extents = columns, rows, self._problem.batch
-            box_rows = argument.rows_of_box(rows, self._extents["tile_rows"])
-            encoded = _encode(argument, box_rows, addresses[place], dtype, extents)
+            extents = columns, rows, batch
+            box_rows = argument.rows_of_box(rows, self._extents.get("tile_rows", 0))
+            encoded = _encode(argument, box_rows, addresses[place] + offset, dtype, extents)
             room[start : start + _TENSOR_MAP_BYTES] = encoded
         value = (ctypes.c_char * _TENSOR_MAP_BYTES).from_buffer(room, start)
         if any(room):
-            self._tensor_maps.append((place, driver.CUtensorMap(_ptr=ctypes.addressof(value))))
+            tensor_map = driver.CUtensorMap(_ptr=ctypes.addressof(value))
+            self._tensor_maps.append((place, offset, tensor_map))
         return value
 
 
-def _launch_config(grid: tuple[int, int], threads: int, shared_bytes: int) -> driver.CUlaunchConfig:
+class Launcher(LaunchSequence):
+    """The kernel launches of one GEMM. Its addresses are in the order of `Addresses`."""
+
+    def __init__(
+        self,
+        function: Function,
+        problem: Problem,
+        addresses: Addresses,
+        factors: Mapping[str, float],
+    ) -> None:
+        launch, grid = function.launch, function.grid(problem)
+        extents = vars(problem) | {"splits": grid[1], "tile_rows": function.tile_rows(problem)}
+        super().__init__(launch.dependent, extents, factors)
+        self._function, self._problem = function, problem
+        config = launch_config(grid, launch.threads, launch.shared_bytes)
+        self._add_launch(config, function.kernel, launch.arguments, addresses)
+        if launch.reduction and grid[1] > 1:
+            threads = launch.reduction.threads
+            config = launch_config((-(-output_pairs(problem) // threads), 1), threads, 0)
+            self._add_launch(config, function.reduction, launch.reduction.arguments, addresses)
+        self._starts_early &= not pdl.harms(problem, prod(grid) / function.sm_count)
+        self._launches[0][0].numAttrs = int(self._starts_early)
+
+    def _place(self, name: str) -> tuple[int, int]:
+        return Addresses._fields.index(name), 0
+
+    def _stored(self, name: str) -> tuple[int, int, int, str]:
+        return self._problem.batch, *self._problem.stored(name)
+
+
+def launch_config(grid: tuple[int, int], threads: int, shared_bytes: int) -> driver.CUlaunchConfig:
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = *grid, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1

@@ -13,8 +13,6 @@ from tiletune.model.problem import Problem
 from tiletune.model.tile_fitting import fitted_rows
 from tiletune.model.version import without_defaults
 
-OperandName = Literal["a", "b", "d", "c", "bias", "a_scale", "b_scale"]
-
 MAX_WORKSPACE_BYTES = 32 * 1024**2
 _PAIR_BYTES = 8
 _TMA_SHARED_ALIGNMENT = 128
@@ -24,7 +22,7 @@ _TMA_SHARED_ALIGNMENT = 128
 class Pointer:
     """An operand's address. It is null if the problem has no such operand."""
 
-    operand: OperandName
+    operand: str
 
 
 @dataclass(frozen=True)
@@ -36,9 +34,9 @@ class Extent:
 
 @dataclass(frozen=True)
 class Factor:
-    """The epilogue's alpha or beta, as an fp32."""
+    """The epilogue's alpha or beta, or the limit of a clamped gate, as an fp32."""
 
-    name: Literal["alpha", "beta"]
+    name: Literal["alpha", "beta", "limit"]
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Workspace:
 class TensorMap:
     """A 3-D TMA descriptor, by value. It is all zeros where TMA cannot take the row pitch."""
 
-    operand: OperandName
+    operand: str
     box_rows: int
     box_columns: int
     # 16 B is a row with nothing to permute: no swizzle.

@@ -12,17 +12,22 @@ from dataclasses import asdict, dataclass
 from typing import IO, Any, NamedTuple, get_args
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
+from tiletune.model.chain import Chain, Scratch, Step, StepArgument
 from tiletune.model.config import KnobValue
 from tiletune.model.errors import InputError
-from tiletune.model.kernel import Argument, Launch, Reduction
+from tiletune.model.kernel import Launch, Reduction
+from tiletune.model.kinds import KINDS
 from tiletune.model.kinds.dense import Dense
+from tiletune.model.kinds.experts import Experts
 from tiletune.model.layer import KernelRange, Layer
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+# A bundle of dense layers alone keeps this format, which older releases read.
+_DENSE_VERSION = 2
 MAX_BUNDLE_BYTES = 1024**3
 
 _MARK, _MANIFEST, _GATE = "tiletune bundle", "manifest.json", "gate.cubin"
-_ARGUMENTS = {kind.__name__: kind for kind in get_args(Argument)}
+_ARGUMENTS = {kind.__name__: kind for kind in get_args(StepArgument)}
 _DAMAGE = (BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, TypeError, ValueError)
 
 
@@ -71,10 +76,12 @@ def write_bundle(bundle: Bundle, file: IO[bytes]) -> None:
 
     layers = [
         {"n": layer.n, "k": layer.k, "operation": asdict(layer.operation), "spans": table.spans}
+        | ({} if layer.operation.kind == Dense.kind else {"kind": layer.operation.kind})
         | {"kernels": {config_id: entry(kernel) for config_id, kernel in table.kernels.items()}}
         for layer, table in bundle.tables.items()
     ]
-    heading = {"format": _MARK, "version": FORMAT_VERSION}
+    is_dense = all(layer.operation.kind == Dense.kind for layer in bundle.tables)
+    heading = {"format": _MARK, "version": _DENSE_VERSION if is_dense else FORMAT_VERSION}
     manifest = heading | {"gpu": bundle.gpu, "sm_count": bundle.sm_count, "layers": layers}
     if bundle.gate_cubin:
         manifest["gate"] = cubins[bundle.gate_cubin] = _GATE
@@ -84,11 +91,13 @@ def write_bundle(bundle: Bundle, file: IO[bytes]) -> None:
             archive.writestr(ZipInfo(name), content, ZIP_DEFLATED)
 
 
-def _written(launch: Launch | Reduction) -> dict[str, object]:
+def _written(launch: Launch | Reduction | Step) -> dict[str, object]:
     arguments = [[type(each).__name__, asdict(each)] for each in launch.arguments]
     fields = asdict(launch) | {"arguments": arguments}
     if isinstance(launch, Launch) and launch.reduction:
         fields["reduction"] = _written(launch.reduction)
+    if isinstance(launch, Chain):
+        fields["steps"] = list(map(_written, launch.steps))
     return fields
 
 
@@ -100,7 +109,7 @@ def read_bundle(path: str | os.PathLike[str]) -> Bundle:
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["format"] != _MARK:
                 raise ValueError
-            if manifest["version"] not in (1, FORMAT_VERSION):
+            if manifest["version"] not in range(1, FORMAT_VERSION + 1):
                 raise InputError(
                     f"{path} is a bundle of format {manifest['version']!r:.20}, and this tiletune "
                     f"reads formats 1 to {FORMAT_VERSION}: run `tiletune export bundle` again"
@@ -130,7 +139,14 @@ def _table(stored: dict[str, Any], archive: ZipFile) -> tuple[Layer, Table]:
     ]
     if not {span.config_id for span in spans} <= {None, *kernels}:
         raise ValueError
-    layer = Layer(int(stored["n"]), int(stored["k"]), Dense(**stored["operation"]))
+    # Before format 3, every layer was dense.
+    kind = KINDS[stored.get("kind", Dense.kind)]
+    layer = Layer(int(stored["n"]), int(stored["k"]), kind(**stored["operation"]))
+    for kernel in kernels.values():
+        if isinstance(kernel.launch, Chain) != isinstance(layer.operation, Experts):
+            raise ValueError
+        if isinstance(kernel.launch, Chain):
+            kernel.launch.check(layer.at(1))
     return layer, Table(spans, kernels)
 
 
@@ -138,6 +154,10 @@ def _launch(stored: dict[str, Any]) -> Launch:
     fields: dict[str, Any] = {name: tuple(stored[name]) for name in ("tile", "cluster")}
     if reduction := stored.get("reduction"):
         fields["reduction"] = Reduction(**_with_arguments(reduction))
+    if "steps" in stored:
+        fields["steps"] = tuple(Step(**_with_arguments(step)) for step in stored["steps"])
+        fields["scratch"] = tuple(Scratch(**each) for each in stored["scratch"])
+        return Chain(**_with_arguments(stored) | fields)
     return Launch(**_with_arguments(stored) | fields)
 
 

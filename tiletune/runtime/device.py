@@ -6,10 +6,12 @@ from functools import cache, cached_property
 
 from cuda.bindings import driver
 
+from tiletune.cuda.chains import ChainFunction
 from tiletune.cuda.cublas_lt import CublasLt
 from tiletune.cuda.discovery import find_gpus
 from tiletune.cuda.driver_calls import Function, checked
 from tiletune.cuda.gate import GateKernels
+from tiletune.model.chain import Chain
 from tiletune.runtime.bundle import BuiltKernel
 from tiletune.runtime.workspaces import Workspaces
 
@@ -22,6 +24,7 @@ class Device:
         self.workspaces = Workspaces()
         # Kernels are never unloaded, because a CUDA graph may refer to them.
         self._functions: dict[bytes, Function] = {}
+        self._chains: dict[tuple[bytes, Chain], ChainFunction] = {}
         self._gate_kernels: dict[bytes, GateKernels] = {}
 
     def is_current(self) -> bool:
@@ -58,6 +61,14 @@ class Device:
                 function = Function(kernel.cubin, kernel.launch, self.gpu.model.sm_count)
             self._functions.setdefault(kernel.cubin, function)
         return self._functions[kernel.cubin]
+
+    def chain_function(self, kernel: BuiltKernel) -> ChainFunction:
+        assert isinstance(kernel.launch, Chain)
+        if (key := (kernel.cubin, kernel.launch)) not in self._chains:
+            with self.entered(primary=True):
+                function = ChainFunction(*key, self.gpu.model.sm_count)
+            self._chains.setdefault(key, function)
+        return self._chains[key]
 
     def gate_kernels(self, cubin: bytes) -> GateKernels:
         if cubin not in self._gate_kernels:

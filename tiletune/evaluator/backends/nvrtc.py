@@ -6,12 +6,15 @@ from math import prod
 from typing import Any
 
 from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.chains import ChainFunction, ChainLauncher
 from tiletune.cuda.driver_calls import Addresses, Function, Launcher
 from tiletune.cuda.nvrtc import CompileError, compiler_version
-from tiletune.evaluator.backends.backend import Backend, Call, Loaded, Runnable
+from tiletune.evaluator.backends.backend import SIZES_OF, Backend, Call, Loaded, Runnable
 from tiletune.evaluator.binary_hash import binary_hash
 from tiletune.evaluator.compile_errors import explain_compile_error
 from tiletune.evaluator.compiler import Binary, compile_source, integer_ops, read_build, reports_in
+from tiletune.model.array_types import ARRAY_TYPES
+from tiletune.model.chain import Chain
 from tiletune.model.gpu import Gpu
 from tiletune.model.kernel import Launch, SourceKernel
 from tiletune.model.outcome import Failure
@@ -33,8 +36,9 @@ class NvrtcBackend(Backend[SourceKernel]):
         except CompileError as error:
             return explain_compile_error(str(error), {})
         per_mma = integer_ops(cubin, cache) if "mma.sync" in kernel.source else None
-        reports = [reports_in(log).get(kernel.launch.entry, "")]
-        hashed, dynamic_bytes = binary_hash(cubin, kernel), kernel.launch.shared_bytes
+        steps = kernel.launch.steps if isinstance(kernel.launch, Chain) else (kernel.launch,)
+        reports = [reports_in(log).get(step.entry, "") for step in steps]
+        hashed, dynamic_bytes = binary_hash(cubin, kernel), max(step.shared_bytes for step in steps)
         build = read_build(compiler_version(), hashed, reports, dynamic_bytes, per_mma)
         return Binary(cubin, build, kernel.fingerprint)
 
@@ -49,6 +53,9 @@ class NvrtcBackend(Backend[SourceKernel]):
 
     def load(self, runnable: Runnable, problem: Problem, gpu: Gpu, stream: Any) -> Loaded:
         assert isinstance(runnable.launch, Launch)
+        if isinstance(runnable.launch, Chain):
+            chain = ChainFunction(runnable.cubin, runnable.launch, gpu.model.sm_count)
+            return _LoadedChain(chain, problem, stream.ptr)
         key = runnable.cubin, runnable.launch.entry, runnable.launch.shared_bytes, gpu.uuid
         if self._last and self._last[0] == key:
             # Configs that share a cubin come one after another.
@@ -69,4 +76,18 @@ class _LoadedFunction(Loaded):
     def bind(self, arguments: Mapping[str, Any]) -> Call:
         addresses = Addresses._make(arguments.get(name, 0) for name in Addresses._fields)
         launcher = Launcher(self._function, self._problem, addresses, arguments)
+        return lambda: launcher.launch(self._stream)
+
+
+class _LoadedChain(Loaded):
+    def __init__(self, function: ChainFunction, problem: Problem, stream: int) -> None:
+        self._function, self._problem, self._stream = function, problem, stream
+        self.grid = function.ctas(function.launch.main_step, problem)
+        self.workspace_bytes = function.launch.workspace_bytes(problem)
+
+    def bind(self, arguments: Mapping[str, Any]) -> Call:
+        operands = arguments[SIZES_OF]
+        addresses = {name: arguments[name] for name in (*operands, "workspace")}
+        widths = {name: ARRAY_TYPES[dtype].bytes for name, (dtype, _) in operands.items()}
+        launcher = ChainLauncher(self._function, self._problem, addresses, widths, arguments)
         return lambda: launcher.launch(self._stream)
