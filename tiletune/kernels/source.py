@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 from tiletune.model.config import Config
 from tiletune.model.kernel import Argument, Extent, Factor, Launch, Pointer, Setting, SourceKernel
-from tiletune.model.kinds.dense import Dense, as_dense
+from tiletune.model.kinds.dense import Dense
 from tiletune.model.operation import ELEMENT_BYTES, Operation
 
 # What OUTPUT_PARAMETERS in output.cuh stands for.
@@ -66,11 +67,11 @@ def _in_include_order(entry: Path, *include_path: Path) -> dict[str, str]:
 
 @lru_cache(maxsize=1024)
 def render_anyhow(
-    render: Callable[[Config, Dense], SourceKernel], config: Config, operation: Operation
+    render: Callable[[Config, Any], SourceKernel], config: Config, operation: Operation
 ) -> SourceKernel:
     """Renders a config. If an invalid one has no source, the result is an #error that says so."""
     try:
-        return render(config, as_dense(operation))
+        return render(config, operation)
     except (ArithmeticError, LookupError, ValueError):
         source = "#error no source can be written for this config: see what the rules say of it\n"
         return SourceKernel(source, Launch("gemm", (), threads=1, tile=(1, 1)))

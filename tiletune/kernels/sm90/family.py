@@ -98,7 +98,7 @@ class Sm90Family(Family):
     )
 
     def describe(self, config: Config, arch: str, operation: Operation) -> Description:
-        return _describe(Sm90Plan.of(config.knobs, operation), arch)
+        return describe_plan(Sm90Plan.of(config.knobs, operation), arch)
 
     def kernel(self, config: Config, arch: str, operation: Operation) -> SourceKernel:
         return render_anyhow(render, config, operation)
@@ -144,8 +144,8 @@ class Sm90Family(Family):
         return promising_configs(problem, values)
 
 
-@lru_cache(maxsize=64)
-def _describe(plan: Sm90Plan, arch: str) -> Description:
+@lru_cache(maxsize=64, typed=True)
+def describe_plan(plan: Sm90Plan, arch: str) -> Description:
     operation = plan.operation
     swizzle_bits = (plan.swizzle_bytes // _SWIZZLE_CHUNK_BYTES).bit_length() - 1
     chunk_bits = (_SWIZZLE_CHUNK_BYTES // plan.element_bytes).bit_length() - 1

@@ -1,6 +1,6 @@
 """Everything that follows from an sm90 config's knobs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import ceil, gcd
 from typing import NamedTuple
 
@@ -80,6 +80,11 @@ class Sm90Plan(NamedTuple):
         """With swap_ab, a launch may narrow the atom by a quarter. Each width adds a main loop."""
         narrowing = self.atom_n // 4 // TILE_ROW_STEP * TILE_ROW_STEP
         return self.atom_n - narrowing if self.swapped else self.atom_n
+
+    @property
+    def widths(self) -> Sequence[int]:
+        """The values of WGMMA's N that the binary has a main loop for."""
+        return range(self.least_atom_n, self.atom_n + 1, TILE_ROW_STEP)
 
     @property
     def result_atom_n(self) -> int:

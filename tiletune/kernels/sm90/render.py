@@ -40,8 +40,9 @@ def _source(family: str, knobs: tuple[tuple[str, KnobValue], ...], operation: De
     return joined_source(SOURCE, header(make_config(family, dict(knobs), {}), operation))
 
 
-def header(config: Config, operation: Dense) -> str:
-    plan = Sm90Plan.of(config.knobs, operation)
+def header(config: Config, operation: Dense, plan: Sm90Plan | None = None) -> str:
+    """A family that shares these sources gives its own `plan`."""
+    plan = plan or Sm90Plan.of(config.knobs, operation)
     registers = plan.register_split
     constants = {
         "kSwapped": plan.swapped,
@@ -76,10 +77,9 @@ def header(config: Config, operation: Dense) -> str:
     if plan.splits > 1:
         macros.append("SPLIT_K")
     gate = (operation.gate or "none").title().replace("_", "")
-    widths = range(plan.least_atom_n, plan.atom_n + 1, TILE_ROW_STEP)
     members = [
         f"  static constexpr Gate kGate = Gate::k{gate};",
-        *(_wgmma_function(width, operation) for width in widths),
+        *(_wgmma_function(width, operation) for width in plan.widths),
     ]
     return config_header(config, operation, constants, macros, members)
 
@@ -146,7 +146,7 @@ def _tensor_maps(plan: Sm90Plan) -> tuple[TensorMap, ...]:
         (ShrinkingTensorMap if shrinks else TensorMap)(
             "a", a_lines // plan.cluster[1], *_slab(plan)
         ),
-        _weights(plan, b_lines, plan.cluster[0]),
+        weights_map(plan, b_lines, plan.cluster[0]),
         TensorMap("d", CHUNK_ROWS, chunk_n, swizzle_bytes),
     )
 
@@ -154,16 +154,16 @@ def _tensor_maps(plan: Sm90Plan) -> tuple[TensorMap, ...]:
 def _swapped_tensor_maps(plan: Sm90Plan) -> tuple[TensorMap, ...]:
     sharers = plan.cluster[0]
     return (
-        _weights(plan, plan.tile[0], plan.cluster[1]),
+        weights_map(plan, plan.tile[0], plan.cluster[1]),
         FittedTensorMap("a", plan.tile[1] // sharers, *_slab(plan), sharers),
         TensorMap("d", TILE_ROW_STEP, WGMMA_M, WGMMA_M * plan.out_bytes),
     )
 
 
-def _weights(plan: Sm90Plan, lines: int, sharers: int) -> TensorMap:
+def weights_map(plan: Sm90Plan, lines: int, sharers: int, operand: str = "b") -> TensorMap:
     """A box cannot hold lines of both the gate and up."""
     boxes = max(sharers, 2) if plan.operation.gate else sharers
-    return TensorMap("b", lines // boxes, *_slab(plan))
+    return TensorMap(operand, lines // boxes, *_slab(plan))
 
 
 def _slab(plan: Sm90Plan) -> tuple[int, int]:
