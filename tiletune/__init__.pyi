@@ -29,6 +29,8 @@ from tiletune.results.jobs import cancel as cancel
 from tiletune.results.jobs import jobs as jobs
 from tiletune.results.jobs import withdraw as withdraw
 from tiletune.runtime.decisions import use_kernels as use_kernels
+from tiletune.runtime.experts.moe import moe as moe
+from tiletune.runtime.experts.moe import which_moe_kernel as which_moe_kernel
 from tiletune.runtime.exporting import export_bundle as export_bundle
 from tiletune.runtime.integrations.patching import patch as patch
 from tiletune.runtime.integrations.patching import unpatch as unpatch

@@ -1,6 +1,7 @@
 """A GEMM whose M, the count of tokens, changes from call to call."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tiletune.model.errors import InputError
@@ -30,6 +31,11 @@ class Layer(NamedTuple):
 
     def at(self, m: int) -> Problem:
         return Problem(m, self.n, self.k, operation=self.operation)
+
+    def as_tuned(self, tuned: Iterable["Layer"]) -> "Layer | None":
+        """The one of these that serves its calls. One tuned on a stated routing comes first."""
+        same = (each for each in tuned if each._replace(operation=each.operation.as_called) == self)
+        return max(same, key=lambda each: (len(each.operation.as_json()), each), default=None)
 
     def __str__(self) -> str:
         return f"Mx{self.n}x{self.k} {self.operation}"

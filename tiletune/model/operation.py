@@ -120,6 +120,14 @@ class Operation:
         """
         return 0
 
+    def touched_bytes(self, sizes: Sizes) -> int:
+        """Returns the bytes that a call must move. By default that is all of every operand.
+
+        Args:
+            sizes: The problem's sizes.
+        """
+        return sum(each.bytes for each in self.operands(sizes).values())
+
     def distance(self, sizes: Sizes, theirs: "Operation", their_sizes: Sizes) -> float:
         """Returns how unlike two problems are apart from their sizes, in doublings of a size.
 
@@ -134,6 +142,11 @@ class Operation:
     def is_layer(self) -> bool:
         """Whether the runtime serves it, at a count of tokens m that changes from call to call."""
         return False
+
+    @property
+    def as_called(self) -> "Operation":
+        """The same without what only tuning assumes, which a call's arguments cannot tell."""
+        return self
 
     @property
     def takes_any_m(self) -> bool:

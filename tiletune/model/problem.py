@@ -86,7 +86,7 @@ class Problem(Sizes):
     @cached_property
     def bytes(self) -> int:
         """The bytes that a kernel moves if it reads each input and writes its output once."""
-        return sum(each.bytes for each in self.operands.values())
+        return self.operation.touched_bytes(self)
 
     @cached_property
     def input_bytes(self) -> int:

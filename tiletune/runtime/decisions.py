@@ -1,6 +1,7 @@
 """This process's source of kernels, and its cache of what runs for each kind of call."""
 
 from collections.abc import Hashable
+from typing import Any
 
 from tiletune.runtime.arrays.interface import Array, Arrays
 from tiletune.runtime.operands import Terms
@@ -57,8 +58,17 @@ def decision_for(
     if decision := known.get(key):
         return decision
     decision = decide(current_source(), arrays, terms, x, w, bias, x_scale, w_scale, out)
+    if decision.is_final:
+        remember(known, key, decision)
+    return decision
+
+
+def cached_decisions() -> dict[Hashable, Any]:
+    """`moe` keeps its own here too, so that `use_kernels` drops them."""
+    return _decisions
+
+
+def remember(known: dict[Hashable, Any], key: Hashable, decision: object) -> None:
     if len(known) >= _MOST_DECISIONS:
         known.clear()
-    if decision.is_final:
-        known[key] = decision
-    return decision
+    known[key] = decision

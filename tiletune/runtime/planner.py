@@ -37,12 +37,13 @@ class Choice:
         problem: The size, type and epilogue of the GEMM that runs, as text. It names a gate only if
             that is fused.
         runs: "tiletune" or "cublas". Off the GPU, "cublas" means the array library's own product.
+            An expert layer has "pytorch" in its place.
         config_id: The tuned config, or None.
         reason: Why, in words.
     """
 
     problem: str
-    runs: Literal["tiletune", "cublas"]
+    runs: Literal["tiletune", "cublas", "pytorch"]
     config_id: str | None
     reason: str
 

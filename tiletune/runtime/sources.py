@@ -38,7 +38,8 @@ class BundleSource:
             )
 
     def table(self, layer: Layer, gpu: Gpu, may_compile: bool) -> Table:
-        return self._bundle.tables.get(layer, _NOTHING) if gpu.model == self._model else _NOTHING
+        tuned = layer.as_tuned(self._bundle.tables) if gpu.model == self._model else None
+        return self._bundle.tables[tuned] if tuned else _NOTHING
 
     def gate_cubin(self, gpu: Gpu, may_compile: bool) -> bytes | None:
         return self._bundle.gate_cubin if gpu.model == self._model else None

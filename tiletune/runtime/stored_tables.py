@@ -13,7 +13,7 @@ from tiletune.model.config import Config
 from tiletune.model.errors import InputError
 from tiletune.model.gpu import Gpu
 from tiletune.model.layer import Layer
-from tiletune.results.dispatch_table import DispatchTable
+from tiletune.results.dispatch_table import DispatchTable, layers_on
 from tiletune.results.reproduce import command
 from tiletune.results.verified_cubins import verified_cubin
 from tiletune.runtime.bundle import BuiltKernel, Table
@@ -33,6 +33,9 @@ def look_up(layer: Layer, gpu: Gpu, db: Location) -> tuple[Table, str | None]:
     dispatch = DispatchTable(layer, gpu.arch, gpu.model)
     for place in (SHIPPED, db):
         with reading_outcomes(place) as outcomes:
+            tuned = layer.as_tuned(layers_on(outcomes, gpu.model))
+            if tuned and tuned != dispatch.layer:
+                dispatch = DispatchTable(tuned, gpu.arch, gpu.model)
             dispatch.read(outcomes)
     return table_of(dispatch), stale_warning(dispatch, db)
 
@@ -42,8 +45,9 @@ def stale_warning(dispatch: DispatchTable, db: Location) -> str | None:
     if lost := sorted(dispatch.stale - dispatch.finals.keys()):
         return (
             f"The results for {dispatch.layer} are stale at {len(lost):,} values of M, from "
-            f"{lost[0]}: their binaries have changed, with tiletune or with NVRTC. cuBLAS runs "
-            f"in their place until `{command(db, 'refresh')}` has verified the new ones."
+            f"{lost[0]}: their binaries have changed, with tiletune or with NVRTC. "
+            f"{dispatch.layer.operation.baseline} runs in their place until "
+            f"`{command(db, 'refresh')}` has verified the new ones."
         )
     return None
 

@@ -34,6 +34,7 @@ class Entry:
         weights: The format of 4-bit weights: "int4", "mxfp4" or "nvfp4".
         group_size: The 4-bit weights along K that share a scale, or 0 for a whole row.
         zero_points: Whether each such group has a zero point.
+        routing: How an expert layer's tokens are spread, unless that is uniformly.
     """
 
     m: int
@@ -54,6 +55,7 @@ class Entry:
     weights: str | None = None
     group_size: int | None = None
     zero_points: bool | None = None
+    routing: str | None = None
 
     @property
     def problem(self) -> Problem:
@@ -66,6 +68,8 @@ class Entry:
 
 def entry_of(problem: Problem, count: int, names: tuple[str, ...]) -> Entry:
     fields = {"a_major": "k", "b_major": "k"} | problem.variant
+    if fields.get("routing") == "uniform":
+        del fields["routing"]
     if fields.get("weights", "none") == "none":
         fields |= dict.fromkeys(("weights", "group_size", "zero_points"))
     else:

@@ -3,37 +3,53 @@
 m is the number of tokens, k the hidden size, and n one expert's width on this GPU.
 """
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from math import inf, log2
+from typing import Any, NamedTuple, Self
 
 from tiletune.model.errors import InputError
 from tiletune.model.kinds.dense import Dense, parse_epilogue
 from tiletune.model.kinds.quantized_weights import QuantizedWeights
 from tiletune.model.operand import Operand
-from tiletune.model.operation import OUTPUT_DTYPES, option, parse_dtype
+from tiletune.model.operation import OUTPUT_DTYPES, Operation, option, parse_dtype
+from tiletune.model.routing import chances, expert_loads, parse_routing
 from tiletune.model.sizes import Sizes
 
 # swiglu_clamped limits the gate and the up projection first. swiglu_oai is gpt-oss's form, which
 # also scales the gate inside the sigmoid, and adds 1 to the up projection.
 GATED_ACTIVATIONS = ("swiglu", "geglu", "geglu_tanh", "swiglu_clamped", "swiglu_oai")
 PLAIN_ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "relu", "relu2")
+ACTIVATIONS = GATED_ACTIVATIONS + PLAIN_ACTIVATIONS
+# The sort has a thread for each.
+MOST_EXPERTS = 1024
+
+
+class Obstacle(NamedTuple):
+    """What keeps the built-in kernels from a layer."""
+
+    what: str
+    fix: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Experts(QuantizedWeights):
     kind = "experts"
+    baseline = "PyTorch"
 
     dtype: str = option("bf16", "The type of the inputs.", tuple(OUTPUT_DTYPES), parse_dtype)
     experts: int = option(1, "The experts on this GPU.")
     top_k: int = option(1, "The experts that each token is routed to, on all GPUs together.")
     expert_parallel: int = option(1, "The GPUs that a layer's experts are dealt to.")
-    activation: str = option(
-        "swiglu", "What stands between the two GEMMs.", GATED_ACTIVATIONS + PLAIN_ACTIVATIONS
-    )
+    activation: str = option("swiglu", "What stands between the two GEMMs.", ACTIVATIONS)
     epilogue: str = option(
         "none",
         "The terms of both GEMMs: bias, and for e4m3 row_scales or block_scales.",
         parse=parse_epilogue,
+    )
+    routing: str = option(
+        "uniform",
+        "How tokens are spread over the experts: uniform, skewed, or each one's count of tokens.",
+        parse=parse_routing,
     )
 
     @classmethod
@@ -48,12 +64,54 @@ class Experts(QuantizedWeights):
             raise InputError("an expert layer has no fast_accum")
         if read.top_k > (routed := read.experts * read.expert_parallel):
             raise InputError(f"top_k is {read.top_k:,}, but there are only {routed:,} experts")
+        if (counts := read.routing.count(",") + 1) > routed:
+            raise InputError(f"the routing is of {counts:,} experts, but there are {routed:,}")
         return read
+
+    @property
+    def is_gated(self) -> bool:
+        return self.activation in GATED_ACTIVATIONS
+
+    @property
+    def scales(self) -> str | None:
+        """The granularity of FP8 scales: "tensor", "row" (per-channel) or "block"."""
+        return self._gemm().scales
+
+    @property
+    def out_dtype(self) -> str:
+        """The type of the output, and of x before FP8 quantises it."""
+        return OUTPUT_DTYPES[self.dtype]
+
+    @property
+    def obstacle(self) -> Obstacle | None:
+        if self.weights != "none":
+            return Obstacle(f"{self.weights} weights", "use bf16, f16 or FP8 weights")
+        if self.dtype == "tf32":
+            return Obstacle("fp32 weights", "use bf16, f16 or FP8 weights")
+        if self.scales == "tensor":
+            fix = "repeat each scale for its channels, and add row_scales to the epilogue"
+            return Obstacle("one FP8 scale for a whole matrix", fix)
+        if self.experts > MOST_EXPERTS:
+            return Obstacle(f"over {MOST_EXPERTS:,} experts on a GPU", "use expert parallelism")
+        return None
+
+    @property
+    def is_layer(self) -> bool:
+        return True
+
+    @property
+    def as_called(self) -> "Experts":
+        return replace(self, routing="uniform", expert_parallel=1)
+
+    @property
+    def loads(self) -> list[float]:
+        """The relative load of each expert on all GPUs. This GPU's come first."""
+        return expert_loads(self.routing, self.experts * self.expert_parallel)
 
     @property
     def matrices(self) -> int:
         """The n x k matrices of one expert: up, down and perhaps a gate."""
-        return 3 if self.activation in GATED_ACTIVATIONS else 2
+        return 3 if self.is_gated else 2
 
     def operands(self, sizes: Sizes) -> dict[str, Operand]:
         """The routing and the biases are too small to count."""
@@ -76,6 +134,23 @@ class Experts(QuantizedWeights):
         """With expert parallelism, this GPU's share under even routing."""
         return 2 * sizes.m * self.top_k * self.matrices * sizes.n * sizes.k // self.expert_parallel
 
+    def touched_bytes(self, sizes: Sizes) -> int:
+        """An expert that no token picks is not read."""
+        picked = chances(self.loads, self.top_k)[: self.experts]
+        active = float((1 - (1 - picked) ** sizes.m).mean())
+        share = {"w13": active, "w2": active}
+        operands = self.operands(sizes).items()
+        return round(sum(each.bytes * share.get(name, 1) for name, each in operands))
+
+    def distance(self, sizes: Sizes, theirs: Operation, their_sizes: Sizes) -> float:
+        """What decides the best tile is the tokens that one expert gets."""
+        if not isinstance(theirs, Experts) or self._gemm() != theirs._gemm():
+            return inf
+        if (self.is_gated, self.weights) != (theirs.is_gated, theirs.weights):
+            return inf
+        own, other = (x.top_k / (x.experts * x.expert_parallel) for x in (self, theirs))
+        return abs(log2(own / other)) + (0.25 if self != theirs else 0)
+
     def _gemm(self) -> Dense:
         """Each of the two GEMMs has the types and scales of this dense one."""
         return Dense.parse(dtype=self.dtype, epilogue=self.epilogue)
@@ -89,5 +164,11 @@ class Experts(QuantizedWeights):
             "" if self.activation == "swiglu" else self.activation,
             self.weights_text,
             "" if self.epilogue == "none" else self.epilogue,
+            {"uniform": "", "skewed": "skewed routing"}.get(self.routing, "recorded routing"),
         ]
         return ", ".join(filter(None, parts))
+
+
+def as_experts(operation: Operation) -> Experts:
+    assert isinstance(operation, Experts), f"{operation} is no expert layer"
+    return operation

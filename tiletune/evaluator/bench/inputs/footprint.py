@@ -25,7 +25,7 @@ def footprint_bytes(problem: Problem, l2_bytes: int = 1, contract: Contract | No
         # The output and its reference are each taken to be as large as the inputs.
         elements = sum(map(prod, contract.shapes(problem).values()))
         return 3 * elements * ELEMENT_BYTES["f32"]
-    one_set = problem.bytes + sum(each.scale_bytes for each in problem.operands.values())
+    one_set = sum(each.bytes + each.scale_bytes for each in problem.operands.values())
     reference = prod(problem.operands[problem.operation.output].shape) * ELEMENT_BYTES["f32"]
     if isinstance(problem.operation, Dense) and problem.operation.gate:
         # Each reference has its tolerances beside it. The plain product is held once in fp32, and

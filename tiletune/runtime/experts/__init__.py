@@ -1,0 +1,1 @@
+"""Running a mixture-of-experts layer."""
