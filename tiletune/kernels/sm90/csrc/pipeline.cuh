@@ -33,7 +33,12 @@ struct OperandTile {
 using TileA = OperandTile<Config::kTileM, Config::kAIsKMajor>;
 using TileB = OperandTile<Config::kTileN, Config::kBIsKMajor>;
 
-constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
+// A family whose A is packed defines the bytes that it takes in a stage.
+#ifndef STAGE_A_BYTES
+#define STAGE_A_BYTES TileA::kBytes
+#endif
+
+constexpr int kStageBytes = STAGE_A_BYTES + TileB::kBytes;
 constexpr int kBarrierBytes = 8;
 
 struct Pipeline {
