@@ -25,7 +25,7 @@ from tiletune.model.operation import ELEMENT_BYTES
 from tiletune.model.tile_fitting import TILE_ROW_STEP
 
 SOURCE = Path(__file__).with_name("csrc") / "gemm.cu"
-LAUNCH_KNOBS = ("cta_order", "cta_group", "prefetch", "l2_policy", "launch")
+LAUNCH_KNOBS = ("cta_order", "cta_group", "prefetch", "launch")
 _REDUCTION = Reduction("reduce", (Workspace(), Extent("splits"), *OUTPUT_ARGUMENTS), threads=128)
 
 
@@ -60,8 +60,7 @@ def header(config: Config, operation: Dense, plan: Sm90Plan | None = None) -> st
         "kSwizzleBytes": plan.swizzle_bytes,
         "kClusterM": plan.cluster[0],
         "kClusterN": plan.cluster[1],
-        # Rounded up to a power of two, so that 7 and 8 splits share a binary.
-        "kSplits": 1 << (plan.splits - 1).bit_length(),
+        "kSplits": plan.splits,
         "kPromotes": plan.promotes,
         "kPromoteK": plan.promote_k,
         "kChunkN": plan.staging.chunk_n,
@@ -70,6 +69,7 @@ def header(config: Config, operation: Dense, plan: Sm90Plan | None = None) -> st
         "kMoveRegisters": registers is not None,
         "kProducerRegisters": registers.producer if registers else 0,
         "kConsumerRegisters": registers.consumer if registers else 0,
+        "kEvictFirst": config.knobs["l2_policy"] == "evict_first",
         "kOverlapsEdges": plan.overlaps_edges,
     }
     ctas = prod(plan.cluster)
@@ -109,11 +109,7 @@ def _launch(plan: Sm90Plan, config: Config) -> Launch:
     # A launch has the problem's own axes.
     along_m, along_n = (1, 0) if plan.swapped else (0, 1)
     tensor_maps, shared_bytes = _memory_of(plan)
-    settings = (
-        *order_arguments(config),
-        Setting("prefetch_tiles", int(config.knobs["prefetch"])),
-        Setting("evict_first", int(config.knobs["l2_policy"] == "evict_first")),
-    )
+    settings = (*order_arguments(config), Setting("prefetch_tiles", int(config.knobs["prefetch"])))
     return Launch(
         entry="gemm",
         arguments=(*tensor_maps, Workspace(), Extent("tile_rows"), *settings, *OUTPUT_ARGUMENTS),

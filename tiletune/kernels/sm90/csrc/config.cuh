@@ -42,6 +42,7 @@ struct Config {
   static constexpr bool kMoveRegisters = true;
   static constexpr int kProducerRegisters = 40;
   static constexpr int kConsumerRegisters = 232;
+  static constexpr bool kEvictFirst = false;
   static constexpr bool kOverlapsEdges = false;
   using Out = u16;
   static constexpr Gate kGate = Gate::kNone;

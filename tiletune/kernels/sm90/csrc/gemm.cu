@@ -95,7 +95,7 @@ DEVICE void consume(Pipeline pipeline, Scheduler scheduler, SomeEpilogue epilogu
 extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
     gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
          const __grid_constant__ TensorMap d_map, float2* workspace, int fitted_width,
-         int order_by_rows, u32 cta_group, int prefetch_tiles, int evict_first, OUTPUT_PARAMETERS) {
+         int order_by_rows, u32 cta_group, int prefetch_tiles, OUTPUT_PARAMETERS) {
   // Swizzle patterns repeat every 1,024 bytes of the address.
   extern __shared__ __align__(1024) u8 shared[];
   const u32 staging = shared_address(shared);
@@ -103,7 +103,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
   // From here on, n counts the columns of D.
   if constexpr (kGated) n /= 2;
   const Extents extents(m, n, k, batches, fitted_width);
-  const Inputs inputs{a, b, evict_first != 0};
+  const Inputs inputs{a, b, Config::kEvictFirst};
   const GlobalScales scales{a_scale, b_scale, extents};
 
   // The first load waits for the tensor maps, the mbarriers and the first tile's origin, so three

@@ -4,7 +4,7 @@
 
 #include "scale_loads.cuh"
 
-// How the operands are loaded. The L2 policy is an argument of the launch, like the tile order.
+// The operands, and whether L2 should drop them first.
 struct Inputs {
   const TensorMap &a, &b;
   bool evict_first;

@@ -27,7 +27,7 @@ DEVICE TileCoord coord_in_cluster() {
   return {rank % Config::kClusterM, rank / Config::kClusterM};
 }
 
-// kSplits is only the most that a launch may have.
+// A launch has fewer than kSplits where their partial sums would not fit in the workspace.
 DEVICE u32 split_count() { return Config::kSplits > 1 ? gridDim.y : 1; }
 
 // In the order in which clusters start.
