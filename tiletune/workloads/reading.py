@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from tiletune.model.errors import InputError, at_least_one
 from tiletune.model.layer import TokenRange
+from tiletune.workloads.lists.any_tokens import at_tokens, is_layer_list
 from tiletune.workloads.lists.csv_list import read_csv_list
 from tiletune.workloads.lists.json_list import is_json, load_documents, read_json_list
 from tiletune.workloads.logs import (
@@ -167,6 +168,9 @@ def _read(file: TextIO, path: Path, options: ModelOptions, tally: Tally) -> Cove
         documents = load_documents(head) if is_json(head) else None
     if documents and len(documents) == 1 and is_model_config(documents[0][1]):
         return read_model(with_quantization(documents[0][1], path), options, tally)
+    if documents and len(documents) == 1 and is_layer_list(documents[0][1]):
+        documents = [(documents[0][0], at_tokens(documents[0][1], options.tokens))]
+        options = options._replace(tokens=None, is_range=False)
     if option := next((name for name, value in options._asdict().items() if value), None):
         flag = f"--{option.replace('_', '-')}"
         raise InputError(f"{flag} is for a model's config.json, and this file is none")
