@@ -1,0 +1,440 @@
+"""The plug-in in vLLM 0.35's real classes. test_plugin.py runs this with vLLM on the path.
+
+The bundles' times are MADE UP, and so are those of the comparison unless a test says otherwise.
+Without a GPU, our kernels run on the STAND-IN driver.
+"""
+
+import gc
+import json
+import logging
+import multiprocessing
+import weakref
+from collections import Counter
+from itertools import product
+
+import pytest
+import torch
+
+import tiletune
+from tests.runtime.integrations.vllm import engine, stand_ins
+from tests.support import stand_in_driver
+from tests.support.store import SM90, made_up_job
+from tiletune.cuda import nvrtc
+from tiletune.runtime import device, plans
+from tiletune.runtime.integrations.vllm import comparison, linear, register, sizes
+
+# isort: split
+import vllm
+from vllm import envs, plugins
+from vllm.compilation.counter import compilation_counter
+from vllm.config import CUDAGraphMode, OffloadConfig, ParallelConfig, UVAOffloadConfig
+from vllm.distributed import graph_capture
+from vllm.model_executor.model_loader import BaseModelLoader
+
+BLOCK = "model.layers.1."
+LAYERS = [BLOCK + name for name in ("self_attn.qkv_proj", "self_attn.o_proj")]
+LAYERS += [BLOCK + name for name in ("mlp.gate_up_proj", "mlp.down_proj")]
+DOWN = LAYERS[-1]
+KNOBS = {"tile_m": 64, "tile_n": 128, "tile_k": 128, "atom_layout": "1x1x1", "edges": "overlap"}
+FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic"}
+BLOCKS = FP8 | {"weight_block_size": [128, 128]}
+_FLOAT8 = {"num_bits": 8, "type": "float", "symmetric": True}
+CHANNELS = {
+    "quant_method": "compressed-tensors",
+    "format": "float-quantized",
+    "ignore": ["lm_head"],
+    "config_groups": {
+        "all": {
+            "targets": ["Linear"],
+            "weights": _FLOAT8 | {"strategy": "channel", "dynamic": False},
+            "input_activations": _FLOAT8 | {"strategy": "token", "dynamic": True},
+        }
+    },
+}
+# The checkpoint's scheme, --linear-backend, the tuned terms, and the kernel that vLLM picks.
+FORMS = {
+    "static": (FP8 | {"activation_scheme": "static"}, "auto", "fast_accum", "CutlassFP8"),
+    "dynamic": (FP8, "auto", "row_scales+fast_accum", "CutlassFP8"),
+    "channels": (CHANNELS, "auto", "row_scales", "CutlassFP8"),
+    "blocks": (BLOCKS, "auto", "block_scales", "CutlassFp8Block"),
+    "deep_gemm": (BLOCKS, "auto", "block_scales", "DeepGemm"),
+    "flashinfer": (BLOCKS, "auto", "block_scales", "FlashInferFp8DeepGEMM"),
+}
+FORMS_ON_GPU = {
+    "torch_static": (FORMS["static"][0], "torch", "none", "PerTensorTorch"),
+    "torch_channels": (CHANNELS, "torch", "row_scales", "ChannelWiseTorch"),
+    "torch_blocks": (BLOCKS, "torch", "block_scales", "BlockWiseTorch"),
+    "triton_blocks": (BLOCKS, "triton", "block_scales", "TritonFp8Block"),
+}
+
+_bundles = {}
+# vLLM collects garbage twice in each load, which would go through all that has been imported.
+gc.freeze()
+
+
+class Server:
+    """What a user does, and what can be seen of the result."""
+
+    def __init__(self, folder, patch):
+        self.folder, self.patch, self.log = folder, patch, []
+        self.model = engine.write_config(folder / "model")
+        # The problems that our kernels ran, and the counts at which vLLM's is said to be faster.
+        self.ran, self.slower_at = [], ()
+        self.driver = None if stand_ins.HAS_GPU else stand_in_driver.install(patch)
+
+    def tune(self, problems, **knobs):
+        config, bundle = SM90.config(**KNOBS | knobs), self.folder / "bundle"
+        key = config, *problems
+        if key not in _bundles:
+            db, gpu = self.folder / "db", device.find_gpus([0])[0]
+            for problem, m in product(key[1:], (1, 16, 32)):
+                with made_up_job(db, (m, problem.n, problem.k), gpu, **problem.variant) as job:
+                    job.measured(config, 10)
+                    job.final((20,) * 21, {config: 10})
+            tiletune.export_bundle(bundle, db=db)
+            _bundles[key] = bundle.read_bytes()
+        bundle.write_bytes(_bundles[key])
+
+    def listed(self, source=None, **options):
+        workload = tiletune.shapes(source or self.model, tokens=[1], **options)
+        return [entry.problem for entry in workload.entries]
+
+    def load(self, bundle="bundle", sizes=None, **settings):
+        """As in a new process, the plug-in is found through its entry point."""
+        for name, file in ("TILETUNE_BUNDLE", bundle), ("TILETUNE_VLLM_SIZES", sizes):
+            self.patch.setenv(name, str(self.folder / file) if file else "")
+        plugins.plugins_loaded = False
+        plugins.load_general_plugins()
+        loaded = engine.load(self.model, **settings)
+        self.ran.clear()
+        return loaded
+
+    def ours_at(self, loaded, name, counts):
+        self.ran.clear()
+        for tokens in counts:
+            loaded.output_of(name, tokens)
+        return [problem.m for problem in self.ran]
+
+
+@pytest.fixture
+def alone(tmp_path, monkeypatch):
+    """A server with no process group yet."""
+    server, run = Server(tmp_path, monkeypatch), plans.KernelPlan.run
+
+    def noting(plan, *operands):
+        server.ran.append(plan._problem)
+        return run(plan, *operands)
+
+    class ScriptedTimer:
+        def __init__(self, device):
+            pass
+
+        def times_us(self, ours, theirs):
+            return (20, 20.1) if len(theirs[0].args[0]) in server.slower_at else (10, 20)
+
+    handler = logging.Handler(logging.INFO)
+    handler.emit = lambda record: server.log.append(f"{record.levelname} {record.getMessage()}")
+    monkeypatch.setattr(logging.getLogger("vllm.tiletune"), "handlers", [handler])
+    logging.getLogger("vllm").setLevel(logging.INFO)
+    monkeypatch.setattr(plans.KernelPlan, "run", noting)
+    server.real_timer = comparison.GraphTimer
+    monkeypatch.setattr(comparison, "GraphTimer", ScriptedTimer)
+    sizes._names.clear()
+    return server
+
+
+@pytest.fixture
+def server(alone, tmp_path):
+    with engine.process_group(tmp_path):
+        yield alone
+
+
+def assert_close(found, wanted, tolerance=0.01):
+    assert found.shape == wanted.shape and found.dtype == wanted.dtype
+    found, wanted = found.double(), wanted.double()
+    assert wanted.norm() > 0
+    assert (found - wanted).norm() <= tolerance * wanted.norm()
+
+
+def prepare_fp8(server, form):
+    scheme, backend, terms, kernel = (FORMS | FORMS_ON_GPU)[form]
+    plain = [problem for problem in server.listed() if problem.n != engine.QWEN3["vocab_size"]]
+    operation = type(plain[0].operation).parse(dtype="e4m3", epilogue=terms)
+    server.tune(problem.doing(operation) for problem in plain)
+    engine.write_config(server.model, quantization_config=scheme)
+    if form in ("deep_gemm", "flashinfer"):
+        stand_ins.install_block_libraries(server.patch, form == "flashinfer")
+    if server.driver:
+        server.driver.dtype, server.driver.scales = torch.float8_e4m3fn, operation.scales
+    # Outside a compiled model, vLLM pads the input of PyTorch's kernels.
+    compilation = {"mode": 3 if backend == "torch" else 0}
+    return {"kernels": {"linear_backend": backend}, "compilation": compilation}, operation, kernel
+
+
+def test_an_unknown_version_is_named_and_nothing_is_touched(alone, monkeypatch):
+    """It comes first, since nothing undoes a registration."""
+    before = BaseModelLoader.load_model
+    monkeypatch.setenv("TILETUNE_BUNDLE", "any")
+    for version in ("0.34.2", "0.36.0", "0.350.0", "0.35.1.dev3+g1234", "dev"):
+        monkeypatch.setattr(vllm, "__version__", version)
+        register()
+        assert alone.log.pop().startswith("WARNING tiletune steps aside") and not alone.log
+    monkeypatch.undo()
+    register()
+    assert BaseModelLoader.load_model is before
+
+
+def _rank(server, rank, results):
+    with engine.process_group(server.folder, rank, 2):
+        from vllm.model_executor.layers.linear import ReplicatedLinear
+        from vllm.model_executor.models import qwen3
+
+        class WithRouter(qwen3.Qwen3MLP):
+            def __init__(self, *given, **named):
+                super().__init__(*given, **named)
+                self.router = ReplicatedLinear(256, 768, bias=False)
+
+        qwen3.Qwen3MLP = WithRouter
+        settings = {"parallel_config": ParallelConfig(tensor_parallel_size=2)}
+        plain = server.load(None, **settings)
+        # The ranks do not agree on where ours is the faster.
+        server.slower_at = (16,) if rank else ()
+        tuned = server.load(sizes="sizes.json", **settings)
+        for tokens in (3, 16):
+            for name in LAYERS:
+                assert_close(tuned.output_of(name, tokens), plain.output_of(name, tokens))
+        ours = {name: server.ours_at(tuned, name, (3, 16)) for name in (DOWN, BLOCK + "mlp.router")}
+        results.put((rank, list(ours.values()), server.log))
+
+
+@pytest.mark.skipif(stand_ins.HAS_GPU, reason="CUDA does not survive a fork")
+def test_two_ranks_choose_for_themselves_but_not_for_a_replicated_layer(alone):
+    shards = alone.listed(tensor_parallel=2)
+    alone.tune(shards)
+    forking = multiprocessing.get_context("fork")
+    results = forking.SimpleQueue()
+    ranks = [forking.Process(target=_rank, args=(alone, n, results), daemon=True) for n in (0, 1)]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join(60)
+    assert [rank.exitcode for rank in ranks] == [0, 0]
+    (_, first, log), (_, second, silence) = sorted(results.get() for _ in ranks)
+    assert (first, second) == ([[3, 16], []], [[3], []])
+    assert "took 9 of the 11 layers" in log[-1] and not silence
+    assert "2 such as model.layers.0.mlp.router, because several ranks must" in log[-1]
+    assert set(alone.listed(alone.folder / "sizes.json")) == set(shards)
+
+
+@pytest.mark.parametrize("changes", [{}, {"attention_bias": True, "tie_word_embeddings": True}])
+def test_unquantised_layers_run_our_kernels_and_keep_their_results(server, changes):
+    engine.write_config(server.model, **changes)
+    plain = server.load(None, sizes="sizes.json")
+    server.tune(server.listed(server.folder / "sizes.json"))
+    server.log.clear()
+    tuned = server.load()
+    (summary,) = server.log
+    assert summary.startswith("INFO tiletune took 9 of the 9 layers of Qwen3ForCausalLM")
+    assert "2 of Mx256x768 bf16, faster than cuBLAS at 17 of 17 timed" in summary
+    assert "\n" not in summary
+    for name in (*LAYERS, "lm_head"):
+        assert server.ours_at(tuned, name, (1, 7)) == [1, 7]
+        assert server.ours_at(plain, name, (1, 7)) == []
+        assert_close(tuned.output_of(name, 7), plain.output_of(name, 7))
+    assert_close(tuned.hidden_states(20), plain.hidden_states(20), 0.02)
+    assert list(map(type, tuned.model.modules())) == list(map(type, plain.model.modules()))
+    theirs = plain.model.state_dict()
+    assert all(torch.equal(each, theirs[name]) for name, each in tuned.model.state_dict().items())
+
+
+def test_ours_runs_only_where_it_was_the_faster_or_between_two_such_counts(server):
+    server.tune(server.listed())
+    server.slower_at = (2, 24)
+    captured = {"mode": 3, "cudagraph_mode": "PIECEWISE", "cudagraph_capture_sizes": [20, 24]}
+    plain, tuned = server.load(None), server.load(compilation=captured)
+    counts = (1, 2, 3, 16, 18, 20, 22, 24, 28, 32, 33)
+    assert server.ours_at(tuned, DOWN, counts) == [1, 3, 16, 18, 20, 32]
+    for tokens in (2, 33):
+        assert torch.equal(tuned.output_of(DOWN, tokens), plain.output_of(DOWN, tokens))
+    assert server.ours_at(tuned, "lm_head", (engine.MOST_SEQUENCES, 9)) == [engine.MOST_SEQUENCES]
+    # The timed call had a contiguous input.
+    server.ran.clear()
+    tuned.model.get_submodule(DOWN)(torch.ones(3, 800).to(engine.DEVICE, torch.bfloat16)[:, :768])
+    assert not server.ran
+
+
+def test_a_layer_that_never_wins_or_is_not_tuned_is_not_touched(server):
+    server.tune(server.listed()[:1])
+    server.slower_at = range(100)
+    tuned = server.load()
+    (summary,) = server.log
+    assert summary.startswith("WARNING tiletune took 0 of the 9 layers")
+    assert "qkv_proj, because vLLM's kernel (cuBLAS) is as fast or faster" in summary
+    assert "7 such as model.layers.0.self_attn.o_proj, because the bundle has no kernel" in summary
+    methods = [each.quant_method for each in map(tuned.model.get_submodule, LAYERS)]
+    assert not any("apply" in vars(method) for method in methods)
+
+
+@pytest.mark.parametrize("fault", ["one row", "nan", "error"])
+def test_a_doubt_leaves_that_size_to_vllm(server, monkeypatch, fault):
+    server.tune(server.listed())
+    sound = linear.run_linear
+
+    def planted(x, w, *others):
+        output = sound(x, w, *others)
+        if w.shape == (256, 768) and len(x) == 5:
+            if fault == "error":
+                raise torch.OutOfMemoryError("no room\nat all")
+            output[3] *= 1.1 if fault == "one row" else torch.nan
+        return output
+
+    monkeypatch.setattr(linear, "run_linear", planted)
+    tuned = server.load()
+    why = "failed (OutOfMemoryError: no room)" if fault == "error" else "results differ at M = 5"
+    assert "took 7 of the 9" in server.log[0] and why in server.log[0]
+    assert [server.ours_at(tuned, name, [16]) for name in LAYERS] == [[16], [16], [16], []]
+
+
+@pytest.mark.parametrize(
+    "form", [*FORMS, *(pytest.param(form, marks=pytest.mark.gpu) for form in FORMS_ON_GPU)]
+)
+def test_fp8_layers_keep_vllms_quantisation_and_their_results(server, form):
+    settings, operation, kernel = prepare_fp8(server, form)
+    plain, tuned = server.load(None, **settings), server.load(**settings)
+    assert "took 8 of the 9" in server.log[0] and f"faster than {kernel}" in server.log[0]
+    with torch.compiler.set_stance("force_eager"):
+        for name in LAYERS:
+            for tokens in (1, 12, 32):
+                assert_close(tuned.output_of(name, tokens), plain.output_of(name, tokens))
+        assert Counter(problem.operation for problem in server.ran) == {operation: 12}
+        assert torch.equal(tuned.output_of(DOWN, 33), plain.output_of(DOWN, 33))
+        assert len(server.ran) == 12
+
+
+def test_a_compiled_model_chooses_at_each_call_and_compiles_nothing_more(server, monkeypatch):
+    server.tune(server.listed())
+    server.slower_at = (2,)
+    plain, tuned = server.load(None), server.load(compilation={"mode": 3})
+    monkeypatch.setattr(nvrtc, "nvrtc", None)
+    monkeypatch.setattr(device, "Function", None)
+    graphs = compilation_counter.num_graphs_seen
+    for tokens, calls in (40, 0), (16, 8), (2, 0), (21, 8):
+        server.ran.clear()
+        assert_close(tuned.hidden_states(tokens), plain.hidden_states(tokens), 0.02)
+        assert len(server.ran) == calls
+    assert compilation_counter.num_graphs_seen == graphs + 1
+
+
+def test_the_key_of_vllms_compile_cache_changes_with_the_layers_taken(server):
+    server.tune(server.listed())
+    server.slower_at = range(100)
+    server.load()
+    before = envs.compile_factors()
+    server.load()
+    assert envs.compile_factors() == before
+    server.slower_at = ()
+    server.load()
+    assert envs.compile_factors() != before
+
+
+def test_a_model_that_was_taken_can_be_freed(server):
+    server.tune(server.listed())
+    weight = weakref.ref(server.load().model.get_submodule(DOWN).weight)
+    server.load(None)
+    gc.collect()
+    assert weight() is None
+
+
+@pytest.mark.parametrize("scheme", [None, BLOCKS, FP8], ids=["bf16", "blocks", "rows"])
+def test_the_live_sizes_are_those_of_the_config_and_can_be_tuned(server, scheme):
+    engine.write_config(server.model, **{"quantization_config": scheme} if scheme else {})
+    loaded = server.load(None, sizes="sizes.json")
+    path = server.folder / "sizes.json"
+    assert server.log == [
+        f"INFO tiletune wrote 5 sizes. To tune them: tiletune tune --shapes {path} --tokens 1..40"
+    ]
+    live = server.listed(path)
+    assert {p.doing(p.operation.without("fast_accum")) for p in live} == set(server.listed())
+    assert sum(p.operation.has("fast_accum") for p in live) == (4 if scheme == FP8 else 0)
+    assert [layer["count"] for layer in json.loads(path.read_text())["layers"]] == [2, 2, 2, 2, 1]
+    assert "apply" not in vars(loaded.model.lm_head.quant_method)
+
+
+def test_what_it_cannot_work_with_is_named_and_the_model_still_loads(server, monkeypatch):
+    server.tune(server.listed())
+    (server.folder / "damaged").write_text("no bundle")
+
+    def warning_of(*given, **named):
+        assert server.ours_at(server.load(*given, **named), DOWN, [16]) == []
+        (warning,) = server.log
+        server.log.clear()
+        assert warning.startswith("WARNING tiletune")
+        return warning
+
+    assert "is no tiletune bundle" in warning_of("damaged")
+    assert "cannot read the bundle" in warning_of("missing")
+    assert "TILETUNE_VLLM_SIZES, because cannot write" in warning_of(None, sizes="no/folder")
+    offloaded = OffloadConfig(uva=UVAOffloadConfig(cpu_offload_gb=1))
+    assert "offloaded" in warning_of(offload_config=offloaded)
+    assert "neither bf16 nor f16" in warning_of(model={"dtype": "float32"})
+    monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
+    server.load()
+    assert "VLLM_BATCH_INVARIANT" in server.log[0]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["eager", "inductor"])
+@pytest.mark.parametrize("form", ["bf16", "torch_channels", "triton_blocks"])
+def test_piecewise_cuda_graphs_replay_our_kernels(server, form, backend):
+    settings = {}
+    if form == "bf16":
+        server.tune(server.listed(), split_k=2)
+    else:
+        settings = prepare_fp8(server, form)[0]
+    server.slower_at, counts = (2,), [2, 8, 32]
+    plain = server.load(None, **settings)
+    settings["compilation"] = {"mode": 3, "backend": backend, "cudagraph_mode": "PIECEWISE"}
+    settings["compilation"] |= {"cudagraph_capture_sizes": counts}
+    tuned = server.load(**settings)
+    tuned.hidden_states(engine.MOST_TOKENS)
+    ids, positions = (torch.arange(32, device="cuda") for _ in range(2))
+
+    def run(loaded, tokens, graphs):
+        with loaded.step(tokens, graphs):
+            return loaded.model(ids[:tokens], positions[:tokens]).clone()
+
+    captured = compilation_counter.num_cudagraph_captured
+    with graph_capture(torch.device("cuda")):
+        for tokens in reversed(counts):
+            run(tuned, tokens, CUDAGraphMode.PIECEWISE)
+    assert compilation_counter.num_cudagraph_captured == captured + 3 * len(counts)
+    assert Counter(problem.m for problem in server.ran) == {8: 8, 32: 8}
+    for tokens in counts * 2:
+        ids.random_(1024)
+        with torch.compiler.set_stance("force_eager"):
+            plain.model.model.do_not_compile = True
+            wanted = run(plain, tokens, CUDAGraphMode.NONE)
+        assert_close(run(tuned, tokens, CUDAGraphMode.PIECEWISE), wanted, 0.05)
+    assert len(server.ran) == 16
+
+
+@pytest.mark.gpu
+def test_the_real_timer_tells_a_slow_kernel_from_a_fast_one(server, monkeypatch):
+    monkeypatch.setattr(comparison, "GraphTimer", server.real_timer)
+    server.tune(server.listed())
+    their_gemm, our_gemm = linear._their_unquantized, linear._our_gemm
+
+    def slowed(gemm, counts):
+        def run(setting, x, *others):
+            for _ in range(8 if len(x) in counts else 0):
+                gemm(setting, x, *others)
+            return gemm(setting, x, *others)
+
+        return run
+
+    monkeypatch.setattr(linear, "_their_unquantized", slowed(their_gemm, (1, 16)))
+    monkeypatch.setattr(linear, "_our_gemm", slowed(our_gemm, (2, 32)))
+    state = torch.cuda.get_rng_state()
+    tuned = server.load()
+    assert torch.equal(torch.cuda.get_rng_state(), state)
+    assert server.ours_at(tuned, DOWN, (1, 2, 16, 32)) == [1, 16]
