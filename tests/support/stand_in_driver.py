@@ -18,10 +18,10 @@ from tiletune.runtime.integrations import patching
 
 SUCCESS = driver.CUresult.CUDA_SUCCESS
 MEMORY_NODE = 4096
-_SETTINGS = ("tile_rows", "order_by_rows", "cta_group", "prefetch_tiles", "evict_first")
+_SETTINGS = ("tile_rows", "order_by_rows", "cta_group", "prefetch_tiles")
 _NUMBERS = (*_SETTINGS, "alpha", "beta", "m", "n", "k", "batch")
-_ARGUMENTS = ("a", "b", "d_map", "workspace", *_SETTINGS, "d", "c", "bias", "a_scale", "b_scale")
-_ARGUMENTS += ("alpha", "beta", "m", "n", "k", "batch")
+_ARGUMENTS = ("a", "b", "d_map", "workspace", "d", "c", "bias", "a_scale", "b_scale")
+_ARGUMENTS += ("alpha", "beta", "m", "n", "k", "batch", *_SETTINGS)
 _CAPTURED_GRAPH = 1
 _DOING_NOTHING = (
     *("cuKernelSetAttribute", "cuCtxPopCurrent", "cuLibraryUnload", "cuMemFreeAsync"),

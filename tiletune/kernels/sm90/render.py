@@ -112,7 +112,7 @@ def _launch(plan: Sm90Plan, config: Config) -> Launch:
     settings = (*order_arguments(config), Setting("prefetch_tiles", int(config.knobs["prefetch"])))
     return Launch(
         entry="gemm",
-        arguments=(*tensor_maps, Workspace(), Extent("tile_rows"), *settings, *OUTPUT_ARGUMENTS),
+        arguments=(*tensor_maps, Workspace(), *OUTPUT_ARGUMENTS, Extent("tile_rows"), *settings),
         threads=plan.consumer_threads + PRODUCER_THREADS,
         tile=(plan.tile[along_m], plan.tile[along_n]),
         shared_bytes=shared_bytes,

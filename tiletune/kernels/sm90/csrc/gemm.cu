@@ -92,10 +92,11 @@ DEVICE void consume(Pipeline pipeline, Scheduler scheduler, SomeEpilogue epilogu
   epilogue.drain();
 }
 
+// The integers come last and together: the first load waits for each line of the constant cache.
 extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
     gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-         const __grid_constant__ TensorMap d_map, float2* workspace, int fitted_width,
-         int order_by_rows, u32 cta_group, int prefetch_tiles, OUTPUT_PARAMETERS) {
+         const __grid_constant__ TensorMap d_map, float2* workspace, OUTPUT_PARAMETERS,
+         int fitted_width, int order_by_rows, u32 cta_group, int prefetch_tiles) {
   // Swizzle patterns repeat every 1,024 bytes of the address.
   extern __shared__ __align__(1024) u8 shared[];
   const u32 staging = shared_address(shared);
