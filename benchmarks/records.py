@@ -8,6 +8,10 @@ from tiletune.results.prediction.prediction import CONFIGS_PER_SIZE, SIZES_DRAWN
 from tiletune.search.replay.recorded_space import RecordedSpace
 
 SUFFIX = ".T4.json.gz"
+_RESULTS = Path(__file__).with_name("results")
+# The cost model is fitted to these two, and judged on the third.
+IN_CONTEXT, BACK_TO_BACK = _RESULTS / "sweeps/in_context", _RESULTS / "sweeps/back_to_back"
+WHOLE_SPACES = _RESULTS / "whole_spaces"
 
 
 def read_records(folder: Path) -> list[RecordedSpace]:

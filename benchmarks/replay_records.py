@@ -1,82 +1,85 @@
-"""Judges prediction and the strategies on recorded sweeps, with the judged size left out.
+"""Judges prediction and the strategies against the true best of whole spaces.
 
-Usage: python -m benchmarks.replay_records FOLDER
+Usage: python -m benchmarks.replay_records [FOLDER]
 
-It needs no GPU, only the records of benchmarks.record_sweeps. A strategy can try only what was
-recorded. A record holds a guided search's trials too, so `random` does better here than in a job.
+It needs no GPU, only records of `record_sweeps --whole`. Where the cost model has learned from a
+record's size, it is first fitted again without that size. "Warm" has the other sweeps to draw on,
+as a job has the sizes in its database.
 """
 
 import argparse
-import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.fit_times import each_left_out
-from benchmarks.records import SUFFIX, known_of_others, read_records
+from benchmarks.fit_times import Samples, fit_trees
+from benchmarks.records import (
+    BACK_TO_BACK,
+    IN_CONTEXT,
+    SUFFIX,
+    WHOLE_SPACES,
+    known_of_others,
+    read_records,
+)
+from tiletune.kernels import FAMILIES
+from tiletune.kernels.sm90.fitted_time import Constants
 from tiletune.results.prediction.prediction import Known, predict
+from tiletune.search.job.budgets.budget import Budget
 from tiletune.search.replay.recorded_space import RecordedSpace
 from tiletune.search.replay.replay import search
 from tiletune.search.strategies.study import quiet_optuna
-from tiletune.search.strategies.warm_starts import warm_starts
 
-BUDGETS = (16, 64)
+BUDGETS = (8, 16, 32)
+CPUS = 15
 
 
-def judge(record: RecordedSpace, known: Known, seeds: int, in_flight: int) -> dict[str, float]:
-    """Shares of the recorded best. An unrecorded first prediction has none, and is NaN."""
+def judge(record: RecordedSpace, known: Known, seeds: int) -> dict[str, float]:
+    """Shares of the best. A borrowed config that lies outside the space is passed over."""
     best_us = min(record.times_us.values())
-    predicted = list(map(record.time_us, predict(record.problem, record.arch, known)))
-    shares = {
-        "predicted": best_us / (predicted[0] or math.nan),
-        "or the next": best_us / next(filter(None, predicted)),
-    }
-    warm = warm_starts(record.space, record.problem, record.arch, known)
+    predicted = map(record.time_us, predict(record.problem, record.arch, known))
+    shares = {"predicted": best_us / next(filter(None, predicted))}
     for name, strategy, given in (
-        ("guided", "guided", warm),
         ("cold", "guided", {}),
+        ("warm", "guided", known),
         ("random", "random", {}),
     ):
-        runs = [
-            [
-                time_us
-                for _, time_us in search(record, strategy, BUDGETS[-1], seed, in_flight, given)
-            ]
-            for seed in range(seeds)
-        ]
-        for budget in BUDGETS:
-            shares[f"{name} {budget}"] = mean_share(best_us / min(run[:budget]) for run in runs)
+        for trials in BUDGETS:
+            in_flight = Budget(trials, in_rounds=True).room(CPUS, gpus=1)
+            runs = (search(record, strategy, trials, s, in_flight, given) for s in range(seeds))
+            found_us = (min(time_us for _, time_us in run) for run in runs)
+            shares[f"{name} {trials}"] = geometric_mean(best_us / each for each in found_us)
     return shares
 
 
-def mean_share(shares: Iterable[float]) -> float:
-    known = [share for share in shares if not math.isnan(share)]
-    return math.nan if not known else geometric_mean(known) if all(known) else 0.0
+def forget(record: RecordedSpace, *sweeps: Sequence[RecordedSpace]) -> None:
+    """Gives the family a cost model that has not seen this size."""
+    family, kept = FAMILIES["sm90"], [[r for r in s if r.problem != record.problem] for s in sweeps]
+    family.constants, family.trees = Constants(), None
+    if kept != list(sweeps):
+        family.constants = Samples(kept[1]).fit()
+        family.trees = fit_trees(*kept, family.constants)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?", default=WHOLE_SPACES)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--in-flight", type=int, default=4)
     options = parser.parse_args()
-    records = read_records(options.folder)
-    if not records:
+    if not (records := read_records(options.folder)):
         parser.error(f"{options.folder} has no *{SUFFIX}")
+    in_context, back_to_back = read_records(IN_CONTEXT), read_records(BACK_TO_BACK)
 
     rows = []
-    for record in each_left_out(records):
-        row = judge(record, known_of_others(record, records), options.seeds, options.in_flight)
+    for record in records:
+        forget(record, in_context, back_to_back)
+        row = judge(record, known_of_others(record, in_context), options.seeds)
         if not rows:
-            print(f"{'size':20} configs", *(f"{name:>11}" for name in row))
+            print(f"{'size':18} configs", *(f"{name:>9}" for name in row))
         rows.append(row)
-        shares = (f"{share:11.1%}" for share in row.values())
-        print(f"{record.problem.shape:20} {len(record.times_us):7,}", *shares, flush=True)
-    means = (f"{mean_share(row[name] for row in rows):11.1%}" for name in rows[0])
-    print(f"{'geometric mean':28}", *means)
-    if unrecorded := sum(math.isnan(row["predicted"]) for row in rows):
-        print(f"{unrecorded} of {len(rows)} first predictions were not recorded.")
-        print("`predicted` leaves them out, and `or the next` takes the first that was.")
+        shares = (f"{share:9.1%}" for share in row.values())
+        print(f"{record.problem.shape:18} {len(record.times_us):7,}", *shares, flush=True)
+    means = (f"{geometric_mean(row[name] for row in rows):9.1%}" for name in rows[0])
+    print(f"{'geometric mean':26}", *means)
 
 
 if __name__ == "__main__":

@@ -166,6 +166,13 @@ class Family(ABC):
         """A more accurate estimate, which may be too slow to compute for a whole space."""
         return self.estimate_us(config, problem, arch)
 
+    def learned_us(self, configs: Sequence[Config], problem: Problem) -> Sequence[float] | None:
+        """Times that rank valid configs at one size, from a model that has learned such problems.
+
+        None if it has not. Predictions and the first guesses of a search both go by these.
+        """
+        return None
+
     def seed_configs(self, problem: Problem, values: KnobValues) -> Iterable[Knobs]:
         """Configs to try before a search has learned anything, the most promising first."""
         return [{}]

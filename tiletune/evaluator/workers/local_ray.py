@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from tiletune.evaluator.workers import reaper
 from tiletune.model.errors import TiletuneError
@@ -65,6 +66,7 @@ def local_ray(cpus: int, raise_if_stopped: Callable[[], None] = lambda: None) ->
             logging_level=logging.ERROR,
             _temp_dir=folder,
         )
+        _stop_without_waiting()
         yield
 
 
@@ -82,6 +84,15 @@ def confine_ray_to_loopback() -> None:
         raise TiletuneError(f"Ray {ray.__version__} cannot be kept on loopback: install ray 2.61")
     # The API server makes the metadata probes, and no setting turns it off.
     node.Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
+
+
+def _stop_without_waiting() -> None:
+    """Ray would give its processes over a second to end, and nothing of theirs is kept."""
+    from ray._private import worker
+
+    node: Any = worker._global_node
+    stop = node.kill_all_processes
+    node.kill_all_processes = lambda **options: stop(**options | {"allow_graceful": False})
 
 
 def keep_stdout_clean() -> None:

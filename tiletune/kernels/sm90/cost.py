@@ -29,7 +29,7 @@ _CLUSTER_CYCLES = 300
 # Traffic that the MMAs hide still costs power, and so clock speed.
 _HIDDEN_TRAFFIC_COST = 0.1
 _LONE_PROMOTION_COST = 1.6
-_GPCS, _MERGED_LOADS = 8, 4
+GPCS, _MERGED_LOADS = 8, 4
 CACHE_LINE_BYTES = 128
 _MISALIGNED_COST = 1.8
 
@@ -51,8 +51,8 @@ def count_cycles(plan: Sm90Plan, problem: Problem) -> float:
     if plan.promotes and plan.warpgroups == (1, 1):
         multiplying *= _LONE_PROMOTION_COST
     loading = (m + n) * WGMMA_K_BYTES / _SM_LOAD_RATE
-    # Without clusters, CTAs that are _GPCS apart land in one GPC, which merges their equal loads.
-    merges = cluster_m * cluster_n * plan.splits == 1 and tiling.down % _GPCS == 0
+    # Without clusters, CTAs that are GPCS apart land in one GPC, which merges their equal loads.
+    merges = cluster_m * cluster_n * plan.splits == 1 and tiling.down % GPCS == 0
     from_l2 = (
         (m / (_MERGED_LOADS if merges else cluster_n) + n / cluster_m) * WGMMA_K_BYTES / _SM_L2_RATE
     )

@@ -1,8 +1,9 @@
 """The sm90 family's knobs, and how the rules see its configs."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from math import ceil
+from typing import TYPE_CHECKING
 
 from tiletune.cute.hardware.mma_atoms import wgmma_name
 from tiletune.kernels.family import CuteExport, Family, KnobValues
@@ -27,6 +28,9 @@ from tiletune.model.kinds.dense import Dense, as_dense
 from tiletune.model.operation import Operation
 from tiletune.model.problem import Problem
 
+if TYPE_CHECKING:
+    from tiletune.kernels.sm90.learned_time import Trees
+
 _SWIZZLE_CHUNK_BYTES = 16
 
 
@@ -43,7 +47,9 @@ class Sm90Family(Family):
     launch_knobs = LAUNCH_KNOBS
     cost_factors = COST_FACTORS
     for_ragged_sizes = search_values.FOR_RAGGED_SIZES
+    # A benchmark replaces these two, to judge a fit on sizes that it has not seen.
     constants = Constants()
+    trees: "Trees | None" = None
     knobs = (
         count_knob("tile_m", "rows of the CTA tile", 128, (64, 128, 192, 256)),
         count_knob("tile_n", "columns of the CTA tile", 256, range(96, 257, 16)),
@@ -137,6 +143,15 @@ class Sm90Family(Family):
 
     def predict_us(self, config: Config, problem: Problem, arch: str) -> float:
         return fitted_us(terms_of(config.knobs, problem), self.constants)
+
+    def learned_us(self, configs: Sequence[Config], problem: Problem) -> Sequence[float] | None:
+        if problem.dtype not in ("bf16", "f16"):
+            return None
+        # `check` imports this module, and does not need NumPy.
+        from tiletune.kernels.sm90.learned_time import learned_us
+
+        knobs = [config.knobs for config in configs]
+        return learned_us(knobs, problem, self.constants, self.trees) if knobs else []
 
     def seed_configs(
         self, problem: Problem, values: KnobValues

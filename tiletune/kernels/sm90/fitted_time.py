@@ -1,8 +1,7 @@
 """The fitted cost model: a config's time, with constants fitted to sweeps of an H100.
 
-Predictions use it, because they get only one guess. Searches start from cost.py instead: they need
-the winner only among their first dozens of trials, and also under sustained load, which the sweeps
-did not record.
+It says how a config's time changes with the size. With learned_time.py's corrections it ranks the
+best few hundred configs of cost.py, which is quick enough for a whole space.
 """
 
 from typing import NamedTuple

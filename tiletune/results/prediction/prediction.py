@@ -6,18 +6,15 @@ that model is wrong, and the correction is applied to similar configs at similar
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from math import log, log2
-from statistics import fmean
-from typing import NamedTuple
+from math import log2
 
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope
-from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels import FAMILIES
-from tiletune.kernels.family import Family
 from tiletune.kernels.space import Space
 from tiletune.model.config import Config
 from tiletune.model.problem import Problem
+from tiletune.results.prediction.guesser import Guesser, Measured
 from tiletune.results.ranking import ranking_of_any_age
 
 # For each measured size, its best configs with their microseconds, the winner first.
@@ -25,22 +22,9 @@ Known = Mapping[Problem, Sequence[tuple[Config, float]]]
 
 SIZES_DRAWN_ON = 6
 CONFIGS_PER_SIZE = 32
-_BORROWED_PER_SIZE = 6
-_STARTS = 64
 
 # Below the smallest tile, or above enough tiles for many waves, an extent matters little.
 _LEAST_EXTENT, _AMPLE_EXTENT = 16, 4096
-# The share of a correction that still applies after one knob is changed.
-_KEPT_PER_KNOB = 0.3
-# The weight of "no correction", against a similarity of at most 1 for each measurement.
-_MODEL_WEIGHT = 0.02
-
-
-class _Correction(NamedTuple):
-    config: Config
-    likeness: float
-    # The log of measured over estimated time, minus its mean at that size.
-    error: float
 
 
 def likeness(problem: Problem, other: Problem) -> float:
@@ -69,45 +53,17 @@ def predict(problem: Problem, arch: str, known: Known) -> Iterator[Config]:
     near, operation = nearest(problem, known), problem.operation
     for family in FAMILIES.values():
         if arch in family.archs and family.serves(operation) and not family.refusal(operation):
-            yield from _ranked(family, problem, arch, near)
+            yield from guesses(Space.of(family, {}, problem), problem, arch, near)
 
 
-def _ranked(family: Family, problem: Problem, arch: str, known: Known) -> list[Config]:
-    own = {
-        other: [(config, time_us) for config, time_us in timed if config.family == family.name]
+def guesses(space: Space, problem: Problem, arch: str, known: Known) -> dict[Config, float]:
+    """Valid configs with their expected times, the fastest first."""
+    measured = [
+        Measured(other, likeness(problem, other), own)
         for other, timed in known.items()
-    }
-    space = Space.of(family, {}, problem)
-    borrowed = [space.adopt(c) for timed in own.values() for c, _ in timed[:_BORROWED_PER_SIZE]]
-    starts = family.seed_configs(problem, space.values)
-    fresh = [family.config(**knobs) for knobs in islice(starts, _STARTS)]
-    configs, operation, size = dict.fromkeys(borrowed + fresh), problem.operation, problem.extents
-    valid = [c for c in configs if not rejection_of(family, c, arch, operation, size)]
-
-    corrections = []
-    for other, timed in own.items():
-        errors = [log(time_us) - _log_estimate(family, c, other, arch) for c, time_us in timed]
-        mean, weight = fmean(errors or [0]), likeness(problem, other)
-        corrections += [
-            _Correction(space.adopt(config), weight, error - mean)
-            for (config, _), error in zip(timed, errors, strict=True)
-        ]
-    return sorted(
-        valid, key=lambda c: _log_estimate(family, c, problem, arch) + _correction(c, corrections)
-    )
-
-
-def _correction(config: Config, corrections: Sequence[_Correction]) -> float:
-    total, weights = 0.0, _MODEL_WEIGHT
-    for each in corrections:
-        changed = len(config.knobs.items() - each.config.knobs.items())
-        weight = each.likeness * _KEPT_PER_KNOB**changed
-        total, weights = total + weight * each.error, weights + weight
-    return total / weights
-
-
-def _log_estimate(family: Family, config: Config, problem: Problem, arch: str) -> float:
-    return log(family.predict_us(config, problem, arch) or 1)
+        if (own := [each for each in timed if each[0].family == space.family.name])
+    ]
+    return Guesser(space, problem, arch, measured).ranked()
 
 
 def _scale(extent: int) -> float:

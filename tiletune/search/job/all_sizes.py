@@ -7,7 +7,7 @@ from threading import Thread
 
 from tiletune.db.records import Scope
 from tiletune.evaluator.workers.gpu_worker import GpuWorker, UnfitSizeError
-from tiletune.results.prediction.prediction import similar_sizes
+from tiletune.model.problem import Problem
 from tiletune.results.selection import are_two_files
 from tiletune.search.job.budgets.budget import Budget, trial_limit
 from tiletune.search.job.budgets.forecast import forecast
@@ -20,9 +20,8 @@ from tiletune.search.job.running_job import RunningJob
 from tiletune.search.job.screener import Screener
 from tiletune.search.job.search_loop import SearchLoop
 from tiletune.search.job.size_report import point_to_failures, report_size
-from tiletune.search.strategies.candidates import Candidates
+from tiletune.search.job.size_start import SizeStart, has_opening, start_size
 from tiletune.search.strategies.study import ConfigStudy
-from tiletune.search.strategies.warm_starts import warm_starts
 
 
 def search_all_sizes(job: RunningJob) -> None:
@@ -40,23 +39,32 @@ def search_all_sizes(job: RunningJob) -> None:
         Thread(target=import_module, args=["tiletune.search.strategies.learner"]).start()
     screener, ahead = Screener(job, weights), CompileAhead(job, list(due))
     ranges = RangeBenchmarks(job) if resolved.ranges and target.model else None
-    reports = {}
+    sizes = list(weights)
+    reports, started = {}, dict[Problem, SizeStart]()
+
+    def start_early(problem: Problem | None) -> None:
+        if problem and problem in due and problem not in started and has_opening(job, problem):
+            started[problem] = start_size(job, screener, problem, is_due=True)
+
     try:
-        for position, problem in enumerate(weights):
+        for position, (problem, following) in enumerate(
+            zip(sizes, [*sizes[1:], None], strict=True)
+        ):
             job.writer.add_scope(scope := job.scope(problem))
             job.tracker.begin(problem, position)
             if problem in due:
                 # GPUs get ready while the rules run.
                 for _ in range(job.gpus.size):
                     job.gpus.submit(GpuWorker.prepare, problem)
-            candidates = screener.candidates(problem)
+            start = started.pop(problem, None) or start_size(job, screener, problem, problem in due)
+            candidates = start.candidates
             history = job.read(partial(read_history, job, scope, candidates.space))
             try:
                 if problem in due:
-                    _search(job, scope, candidates, history, shares.take(problem), ahead)
+                    _search(job, scope, start, history, shares.take(problem), ahead)
                     shares.search_ended()
                     if scope.gpu:
-                        hold_final(job, scope, history)
+                        hold_final(job, scope, history, partial(start_early, following))
                     finished.append(name_of(scope))
             except UnfitSizeError as error:
                 job.notes.append(f"Skipped: {error}.")
@@ -72,19 +80,16 @@ def search_all_sizes(job: RunningJob) -> None:
 def _search(
     job: RunningJob,
     scope: Scope,
-    candidates: Candidates,
+    start: SizeStart,
     history: History,
     ends_at: float,
     ahead: CompileAhead,
 ) -> None:
     assert scope.problem
+    candidates, starts = start
     resolved, space, tracker = job.resolved, candidates.space, job.tracker
-    warm = {}
-    if resolved.strategy == "guided":
-        known = job.read(partial(similar_sizes, scope=scope))
-        warm = warm_starts(space, scope.problem, scope.arch, known)
     strategy = resolved.strategy_for_a_study()
-    study = ConfigStudy(candidates, strategy, resolved.seed, scope.problem, scope.arch, warm)
+    study = ConfigStudy(candidates, strategy, resolved.seed, scope.problem, scope.arch, *starts)
     study.recall(history.done)
     for config, outcome in history.done.items():
         job.shared_memory.learn(config, outcome)

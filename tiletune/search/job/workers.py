@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from threading import Thread
 
 from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.monitor import Monitor
+from tiletune.evaluator.bench.precompile import precompile_bench
 from tiletune.evaluator.workers.cluster import NodeProbe, joined_ray
 from tiletune.evaluator.workers.gpu_process import Setup, open_cupy_bench
 from tiletune.evaluator.workers.gpu_worker import GpuContext
@@ -34,6 +36,9 @@ def workers_for(
         notify(notice)
 
     with ExitStack() as cleanup:
+        if not resolved.ray and resolved.target.gpus:
+            # With a cold cache, the first trial would wait a second for this.
+            Thread(target=precompile_bench, args=[resolved.target.arch, binaries]).start()
         with interrupt.while_ray_starts():
             cleanup.enter_context(
                 joined_ray(resolved.ray)

@@ -10,9 +10,11 @@ from pathlib import Path
 
 from tiletune.model.config import Config, KnobValue
 from tiletune.model.errors import InputError, at_least_one
+from tiletune.results.prediction.prediction import Known
 from tiletune.search.replay.recorded_space import RecordedSpace
 from tiletune.search.strategies.strategy import Strategy, check_strategy, strategy_name
 from tiletune.search.strategies.study import ConfigStudy, quiet_optuna
+from tiletune.search.strategies.warm_starts import Starts, starts_of
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,17 @@ def search(
     trials: int,
     seed: int,
     in_flight: int = 1,
-    warm_starts: Mapping[Config, float] | None = None,
+    known: Known | None = None,
 ) -> Iterator[tuple[Config, float]]:
     """Yields each trial and its time. Up to `in_flight` trials are asked for before one is told."""
     candidates = recorded.candidates()
-    study = ConfigStudy(candidates, strategy, seed, recorded.problem, recorded.arch, warm_starts)
+    if recorded.problem:
+        size = recorded.problem, recorded.arch
+        guided = strategy == "guided"
+        starts = starts_of(candidates, *size, known or {}, trials) if guided else Starts()
+        study = ConfigStudy(candidates, strategy, seed, *size, *starts)
+    else:
+        study = ConfigStudy(candidates, strategy, seed)
     pending: deque[Config] = deque()
     for unfinished in range(min(trials, candidates.left), 0, -1):
         while len(pending) < min(in_flight, unfinished):

@@ -6,6 +6,7 @@ from itertools import chain, zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
@@ -24,6 +25,8 @@ _OUTCOMES_WITHOUT_MODEL = 12
 _SEEDS_ONLY = 12
 # What a win at a similar size adds to a config's expected speed.
 _WARM_START_BONUS = 0.05
+# What is expected of the analytic model's best, beside the best guess of the learned one.
+_UNGUESSED_SPEED = 0.96
 # The surrogate is fitted again once the outcomes have grown by this share, or by this many.
 _REFIT_AFTER_SHARE = 0.1
 _REFIT_AFTER_MOST = 8
@@ -37,6 +40,11 @@ class GuidedSampler(CandidateSampler):
         self._positions: dict[int, int] = {}
         self._shortlist: Shortlist | None = None
         self._refit_at = 0.0
+        opening, place = context.opening, self._candidates.position
+        self._guesses = [p for p in map(place, opening.configs) if p is not None]
+        speeds = ((place(config), speed) for config, speed in opening.speeds.items())
+        self._guessed_speeds = {p: speed for p, speed in speeds if p is not None}
+        self._keeps_to_guesses = opening.is_all
 
     def _choose(self, study: Study, trial: FrozenTrial) -> int:
         untried = self._candidates.worth_trying()
@@ -50,7 +58,9 @@ class GuidedSampler(CandidateSampler):
         seeds = [p for p in self._seeds if untried[p]]
         trials = len(complete) + len(running)
         allowed = untried
-        if seeds and (trials < _SEEDS_ONLY or trials % 2):
+        if self._keeps_to_guesses and (compiled := self._compiled & untried).any():
+            allowed, seeds = compiled, np.flatnonzero(compiled).tolist()
+        elif seeds and (trials < _SEEDS_ONLY or trials % 2):
             allowed = np.zeros_like(untried)
             allowed[seeds] = True
         if self._shortlist and len(complete) < self._refit_at:
@@ -71,6 +81,11 @@ class GuidedSampler(CandidateSampler):
         return self._positions[trial.number]
 
     @cached_property
+    def _compiled(self) -> NDArray[np.bool_]:
+        sources = self._candidates.sources
+        return np.isin(sources, sources[self._guesses])
+
+    @cached_property
     def _prior(self) -> Floats | None:
         """Each candidate's expected speed, where about 1 is the best."""
         if self._problem is None:
@@ -79,17 +94,21 @@ class GuidedSampler(CandidateSampler):
         if estimates is None:
             return None
         speeds: Floats = estimates.min() / estimates
+        if self._guessed_speeds:
+            speeds *= _UNGUESSED_SPEED
+            speeds[list(self._guessed_speeds)] = list(self._guessed_speeds.values())
+            return speeds
         for position, weight in self._warm_starts.items():
             speeds[position] *= 1 + _WARM_START_BONUS * weight
         return speeds
 
     @cached_property
     def _seeds(self) -> list[int]:
-        """Warm starts and seed configs take turns."""
+        """The opening's guesses, and then warm starts and seed configs in turn."""
         warm_starts, prior = list(self._warm_starts), self._prior
         if prior is not None:
             warm_starts.sort(key=lambda position: -prior[position])
-        turns = chain.from_iterable(zip_longest(warm_starts, self._seed_configs))
+        turns = chain(self._guesses, *zip_longest(warm_starts, self._seed_configs))
         return list(dict.fromkeys(position for position in turns if position is not None))
 
     @cached_property

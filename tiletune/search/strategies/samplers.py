@@ -17,6 +17,7 @@ from optuna.trial import FrozenTrial, TrialState
 from tiletune.model.config import KnobValue
 from tiletune.model.problem import Problem
 from tiletune.search.strategies.candidates import Candidates
+from tiletune.search.strategies.opening import Opening
 from tiletune.search.strategies.strategy import grid_values
 
 Distributions = dict[str, BaseDistribution]
@@ -45,13 +46,14 @@ class SamplerContext(NamedTuple):
     arch: str
     # The weight of each, by position, with the best first.
     warm_starts: Mapping[int, float]
+    opening: Opening = Opening()
 
 
 class CandidateSampler(BaseSampler):
     """Proposes all the knobs of one candidate at once. Candidates are named by position."""
 
     def __init__(self, context: SamplerContext) -> None:
-        self._candidates, seed, self._problem, self._arch, self._warm_starts = context
+        self._candidates, seed, self._problem, self._arch, self._warm_starts, _ = context
         self._random = np.random.default_rng(seed)
         self.distributions: Distributions = {
             name: distribution_of(values) for name, values in self._candidates.space.values.items()

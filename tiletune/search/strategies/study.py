@@ -15,6 +15,7 @@ from tiletune.model.outcome import Failure, Status
 from tiletune.model.problem import Problem
 from tiletune.search.strategies.candidates import Candidates
 from tiletune.search.strategies.guided import GuidedSampler
+from tiletune.search.strategies.opening import Opening
 from tiletune.search.strategies.samplers import (
     CandidateSampler,
     ExhaustiveSampler,
@@ -73,11 +74,12 @@ class ConfigStudy:
         problem: Problem | None = None,
         arch: str = "",
         warm_starts: Mapping[Config, float] | None = None,
+        opening: Opening | None = None,
     ) -> None:
         """`warm_starts` gives each config its weight, up to 1, with the best first."""
         positions = ((candidates.position(c), w) for c, w in (warm_starts or {}).items())
         weights = {position: weight for position, weight in positions if position is not None}
-        context = SamplerContext(candidates, seed, problem, arch, weights)
+        context = SamplerContext(candidates, seed, problem, arch, weights, opening or Opening())
         if isinstance(strategy, str):
             self._sampler = SAMPLERS[strategy](context)
         else:

@@ -6,7 +6,7 @@ tilings.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 from tiletune.db.records import Scope
 from tiletune.evaluator.compiler import Binary
@@ -29,8 +29,13 @@ _PER_TILING = 2
 _MOST_LOOKED_AT = 8 * MOST_LEADERS
 
 
-def hold_final(job: RunningJob, scope: Scope, history: History) -> None:
-    """Runs the final. If the candidates cannot be timed together, a note says why."""
+def hold_final(
+    job: RunningJob, scope: Scope, history: History, meanwhile: Callable[[], None] = lambda: None
+) -> None:
+    """Runs the final. If the candidates cannot be timed together, a note says why.
+
+    `meanwhile` is called whenever the GPU has been given the candidates to verify.
+    """
     assert scope.problem
     job.tracker.stage = "confirming"
     leaders, crashes = history.leaders, 0
@@ -43,7 +48,7 @@ def hold_final(job: RunningJob, scope: Scope, history: History) -> None:
                 job.notes.append(note)
             else:
                 binaries[config] = built
-        _verify_again(job, scope, history, binaries)
+        _verify_again(job, scope, history, binaries, meanwhile)
         if not binaries:
             return
         if not leaders.keys() >= binaries.keys():
@@ -66,12 +71,17 @@ def hold_final(job: RunningJob, scope: Scope, history: History) -> None:
 
 
 def _verify_again(
-    job: RunningJob, scope: Scope, history: History, binaries: Mapping[Config, Binary]
+    job: RunningJob,
+    scope: Scope,
+    history: History,
+    binaries: Mapping[Config, Binary],
+    meanwhile: Callable[[], None],
 ) -> None:
     """Stores a failure at once, so that Ctrl-C cannot leave a wrong kernel in the lead."""
     assert scope.problem
     runnables = [job.runnable(config, scope, binary) for config, binary in binaries.items()]
     checks = [job.gpus.submit_to_batch(GpuWorker.recheck_some, scope.problem, r) for r in runnables]
+    meanwhile()
     for (config, binary), check in zip(binaries.items(), checks, strict=True):
         outcome, leader = job.result(check), history.leaders[config]
         # The new timing is stored only if the search timed a different binary, or back to back.
