@@ -10,14 +10,14 @@ import sys
 from benchmarks.scratch import new_database, run_command
 
 TOKENS = "1,16,128,1024,4096"
-SEARCH_S = 80
+TRIALS = 16
 
 
 def main(config: str) -> None:
     with new_database() as db:
         os.environ["TILETUNE_CACHE"] = str(db.with_name("empty-cache"))
         workload = "--shapes", config, "--tokens", TOKENS
-        output, seconds = run_command("tune", *workload, "--time", SEARCH_S, "--db", db, "--json")
+        output, seconds = run_command("tune", *workload, "--trials", TRIALS, "--db", db, "--json")
     report = json.loads(output)
     for result in report["results"]:
         ratio = result["best"] and result["best"]["vs_cublas"]

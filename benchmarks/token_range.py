@@ -31,9 +31,9 @@ PRODUCTS = {"tiletune": tiletune.matmul, "F.linear": torch.nn.functional.linear}
 normal = partial(torch.randn, device="cuda", dtype=torch.bfloat16)
 
 
-def draws(bundle: Path) -> dict[Layer, list[int]]:
-    """Log-uniform values of M, which are the same in every run."""
-    chance = random.Random(0)
+def draws(bundle: Path, seed: int) -> dict[Layer, list[int]]:
+    """Log-uniform values of M, which are the same in every run with one seed."""
+    chance = random.Random(seed)
     return {
         layer: sorted(round(exp(chance.uniform(0, log(MOST_TOKENS)))) for _ in range(DRAWS))
         for layer, table in read_bundle(bundle).tables.items()
@@ -83,11 +83,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
     parser.add_argument("--out", type=Path, default=Path("token_range.json"))
+    parser.add_argument("--seed", type=int, default=0)
     options, gpu, rows = parser.parse_args(), find_gpus([0])[0], []
     tiletune.use_kernels(options.bundle)
     torch.manual_seed(0)
     with alone_on(gpu):
-        for layer, tokens in draws(options.bundle).items():
+        for layer, tokens in draws(options.bundle, options.seed).items():
             weights = [normal(layer.n, layer.k) for _ in range(weight_count(2 * layer.n * layer.k))]
             drawn = [winners.new_row(TOKEN_RANGE_SET, layer.at(m).shape, {}) for m in tokens]
             for row in drawn:

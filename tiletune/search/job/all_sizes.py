@@ -2,6 +2,7 @@
 
 from functools import partial
 from importlib import import_module
+from itertools import pairwise
 from math import inf
 from threading import Thread
 
@@ -39,17 +40,16 @@ def search_all_sizes(job: RunningJob) -> None:
         Thread(target=import_module, args=["tiletune.search.strategies.learner"]).start()
     screener, ahead = Screener(job, weights), CompileAhead(job, list(due))
     ranges = RangeBenchmarks(job) if resolved.ranges and target.model else None
-    sizes = list(weights)
+    following = dict(pairwise(due))
     reports, started = {}, dict[Problem, SizeStart]()
 
-    def start_early(problem: Problem | None) -> None:
-        if problem and problem in due and problem not in started and has_opening(job, problem):
+    def start_next(after: Problem) -> None:
+        problem = following.pop(after, None)
+        if problem and has_opening(job, problem):
             started[problem] = start_size(job, screener, problem, is_due=True)
 
     try:
-        for position, (problem, following) in enumerate(
-            zip(sizes, [*sizes[1:], None], strict=True)
-        ):
+        for position, problem in enumerate(weights):
             job.writer.add_scope(scope := job.scope(problem))
             job.tracker.begin(problem, position)
             if problem in due:
@@ -64,7 +64,7 @@ def search_all_sizes(job: RunningJob) -> None:
                     _search(job, scope, start, history, shares.take(problem), ahead)
                     shares.search_ended()
                     if scope.gpu:
-                        hold_final(job, scope, history, partial(start_early, following))
+                        hold_final(job, scope, history, partial(start_next, problem))
                     finished.append(name_of(scope))
             except UnfitSizeError as error:
                 job.notes.append(f"Skipped: {error}.")
@@ -106,7 +106,7 @@ def _search(
     budget = Budget(trials, ends_at, in_rounds, runs_ahead)
     tracker.stage, tracker.budget, tracker.best_us = "searching", budget, history.best_us
     if resolved.strategy == "exhaustive" and trials:
-        tracker.forecast = forecast(trials, space.family, scope, job.cpus.size, job.gpus.size)
+        tracker.forecast = forecast(candidates, trials, scope, job.cpus.size, job.gpus.size)
         tracker.publish()
     ahead.begin(scope.problem, candidates, tries_all=trials == candidates.left and ends_at == inf)
     SearchLoop(job, scope, candidates, study, history, budget, ahead).run()

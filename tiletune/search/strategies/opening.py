@@ -12,9 +12,9 @@ from tiletune.search.strategies.candidates import Candidates
 
 # One wave of compiles on a large host. A search of no more trials keeps to these binaries.
 MOST_BINARIES = 16
-# The model is off by a few percent, so each further config with one tiling, or with one tile, ranks
-# lower by these shares.
-_TILING_HANDICAP, _TILE_HANDICAP = 0.02, 0.005
+# The model is off by a few percent, so each further config with one tiling, or with one tile either
+# way round, ranks lower by these shares.
+_TILING_HANDICAP, _TILE_HANDICAP = 0.01, 0.01
 
 
 class Opening(NamedTuple):
@@ -43,11 +43,12 @@ def opening_of(
     handicapped = {}
     for config in firsts.values():
         tiling, tile = tiling_of(space, config), space.family.tile(config, arch, problem.operation)
-        face = tile and tile[:2]
+        face = frozenset((tile or ())[:2])
         handicap = 1 + _TILING_HANDICAP * seen[tiling] + _TILE_HANDICAP * seen[face]
         handicapped[config] = times_us[config] * handicap
         seen.update([tiling, face])
     configs = sorted(handicapped, key=handicapped.__getitem__)[: min(trials, MOST_BINARIES)]
     best_us = min(times_us.values(), default=1)
     speeds = {config: best_us / time_us for config, time_us in times_us.items()}
-    return Opening(configs, speeds, trials <= MOST_BINARIES)
+    # At a size that has been searched before, these have been tried.
+    return Opening(configs, speeds, trials <= MOST_BINARIES and problem not in known)

@@ -5,20 +5,21 @@ from math import ceil
 
 from tiletune.cute.hardware.roofline import roofline_us
 from tiletune.db.records import Scope
-from tiletune.kernels.family import Family
 from tiletune.search.job.budgets.budget import OPENING_TRIALS
 from tiletune.search.job.spec.resolved_job import ResolvedJob
+from tiletune.search.strategies.candidates import Candidates
 
-_LEAST_TRIAL_S = 0.01
+_LEAST_TRIAL_S = 0.006
 # Three verification passes, a replay for each sample, and their checks, at half the roofline.
 _ROOFLINES_PER_TRIAL = 60
 # However short the time, a size costs its rules, its opening trials and a final.
 _LEAST_SIZE_S = 1
 
 
-def forecast(configs: int, family: Family, scope: Scope, cpus: int, gpus: int) -> str:
-    # A config is compiled on one core, however many others are idle.
-    seconds = family.compile_s * ceil(configs / max(1, cpus))
+def forecast(candidates: Candidates, configs: int, scope: Scope, cpus: int, gpus: int) -> str:
+    compiles = ceil(configs * len(set(candidates.sources[candidates.untried])) / candidates.left)
+    # A source is compiled on one core, however many others are idle.
+    seconds = candidates.space.family.compile_s * ceil(compiles / max(1, cpus))
     if scope.problem and scope.gpu:
         least_us = roofline_us(scope.problem, scope.arch, scope.gpu) or 0
         trial_s = _LEAST_TRIAL_S + _ROOFLINES_PER_TRIAL * least_us / 1e6
