@@ -1,8 +1,12 @@
 import pytest
 
 from tiletune.db.records import Scope
+from tiletune.kernels import FAMILIES
+from tiletune.kernels.space import Space
 from tiletune.kernels.user.loading import load_family
+from tiletune.model.problem import Problem
 from tiletune.search.job.budgets.forecast import forecast
+from tiletune.search.strategies.candidates import Candidates
 
 KERNEL_FILE = """\
 import tiletune
@@ -28,4 +32,16 @@ def test_idle_cores_do_not_shorten_an_nvcc_build(tmp_path, header, configs, expe
     family = load_family(tmp_path / "gemm.py")
     problem = family.problem("64x64x64")
     scope = Scope("sm90", problem.operation, problem)
-    assert forecast(configs, family, scope, cpus=15, gpus=0).endswith(f"about {expected}.")
+    space = Space.of(family, {"DEPTH": range(1, 17)})
+    assert forecast(Candidates(space, range(16), []), configs, scope, cpus=15, gpus=0).endswith(
+        f"about {expected}."
+    )
+
+
+def test_configs_that_share_a_source_count_as_one_compile():
+    family, problem = FAMILIES["sm90"], Problem(2048, 2048, 2048)
+    one_each = {knob.name: knob.default for knob in family.knobs}
+    varied = {"stages": range(1, 9), "cta_order": ["row", "column"], "cta_group": [1, 8, 16]}
+    candidates = Candidates(Space.of(family, one_each | varied), range(48), [])
+    scope = Scope("sm90", problem.operation, problem)
+    assert forecast(candidates, 48, scope, cpus=1, gpus=0).endswith("about 0:00:06.")
