@@ -18,7 +18,7 @@ from tiletune.model.outcome import Status
 from tiletune.runtime.bundle import read_bundle
 
 H100 = replace(STAND_IN, model=GpuModel("NVIDIA H100 80GB HBM3", 132, 1980, 3352))
-SHIPPED_SHAPE = "1536x1536x1536"
+SHIPPED_SHAPE = "768x768x3072"
 
 
 def on_screen(page):

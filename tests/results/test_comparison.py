@@ -100,6 +100,5 @@ def test_real_sizes_are_bound_by_what_their_shapes_suggest():
         winner = tiletune.best(shape, db=SHIPPED)
         return remarks(winner.config_id, shape=shape, db=SHIPPED).keys()
 
-    # The clock can be low at a memory-bound size too, so its remark on power is left open.
-    assert topics("16x6144x4096") & {"memory", "compute"} == {"memory"}
+    assert topics("16x6144x4096") & {"memory", "compute", "power"} == {"memory"}
     assert topics("8192x8192x8192") & {"memory", "compute", "power"} == {"compute", "power"}

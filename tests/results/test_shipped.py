@@ -18,24 +18,6 @@ from tiletune.results import verified_cubins
 WINNER = SM90.config(tile_m=64, tile_n=32, atom_layout="1x1x1", stages=8)
 OTHER = SM90.config(tile_n=128)
 ANOTHER_MODEL = replace(STAND_IN, model=replace(STAND_IN.model, name="Stand-in GPU, PCIe"))
-# These have not been timed with today's kernel. A renewal on an H100 empties the list.
-STALE = {
-    *(
-        f"{shape} bf16"
-        for shape in (
-            *("256x256x256", "128x128x8192", "256x256x32768", "768x768x3072", "3000x5000x1000"),
-            *("384x3072x1024", "320x11008x4096", "192x12288x1536", "8x28672x4096"),
-            *("64x14336x4096", "64x2048x7168", "48x5120x2048", "32x8192x8192"),
-        )
-    ),
-    *(
-        f"4096x4096x4096 {variant}"
-        for variant in (
-            *("bf16, A M-major", "bf16, B N-major", "bf16, A M-major, B N-major"),
-            *("e4m3", "tf32"),
-        )
-    ),
-}
 
 
 @pytest.fixture
@@ -122,18 +104,17 @@ def test_the_real_file_is_small_and_needs_no_migration(db):
     assert tiletune.best("16x6144x4096", gpu="H100", db=db).shipped
 
 
-def test_shipped_sizes_but_the_listed_are_measured_and_run_with_no_compiler(tmp_path, monkeypatch):
+def test_every_shipped_size_is_measured_and_runs_with_no_compiler(db, tmp_path, monkeypatch):
     """If this fails after a change to a kernel, renew them with benchmarks/ship_results.py."""
     winners = tiletune.leaderboard(db=SHIPPED)
     assert len(winners) >= 49
     # One question for each size, since after an edit a single question compiles only a sample.
     alone = (tiletune.best(each.shape, db=SHIPPED, **each.variant) for each in winners)
-    assert {each.problem for each in alone if each.match != "measured"} == STALE
-    winners = [each for each in winners if each.problem not in STALE]
+    assert [each.problem for each in alone if each.match != "measured"] == []
     assert all(each.timed_in == "final" and not each.command for each in winners)
     monkeypatch.delattr(verified_cubins, "compile_source")
     bundle = tiletune.export_bundle(tmp_path / "shipped.bundle", db=SHIPPED)
-    assert all("are stale" in note for note in bundle.notes)
+    assert not bundle.notes
     assert sum(len(span.measured) for each in bundle.layers for span in each.spans) == len(winners)
 
 

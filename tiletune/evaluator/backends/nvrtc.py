@@ -13,6 +13,7 @@ from tiletune.evaluator.backends.backend import SIZES_OF, Backend, Call, Loaded,
 from tiletune.evaluator.binary_hash import binary_hash
 from tiletune.evaluator.compile_errors import explain_compile_error
 from tiletune.evaluator.compiler import Binary, compile_source, integer_ops, read_build, reports_in
+from tiletune.evaluator.factors import FACTORS
 from tiletune.model.array_types import ARRAY_TYPES
 from tiletune.model.chain import Chain
 from tiletune.model.gpu import Gpu
@@ -72,11 +73,21 @@ class _LoadedFunction(Loaded):
         self.grid = prod(function.grid(problem))
         self.tile_rows = function.tile_rows(problem)
         self.workspace_bytes = function.launch.workspace_bytes(problem)
+        self._launchers: dict[Hashable, Launcher] = {}
 
     def bind(self, arguments: Mapping[str, Any]) -> Call:
+        """A launch copies its arguments, so one launcher serves a whole rotation of arrays."""
         addresses = Addresses._make(arguments.get(name, 0) for name in Addresses._fields)
-        launcher = Launcher(self._function, self._problem, addresses, arguments)
-        return lambda: launcher.launch(self._stream)
+        key = *map(bool, addresses), *map(arguments.get, FACTORS)
+        if key not in self._launchers:
+            self._launchers[key] = Launcher(self._function, self._problem, addresses, arguments)
+        launcher = self._launchers[key]
+
+        def call() -> None:
+            launcher.set_addresses(addresses)
+            launcher.launch(self._stream)
+
+        return call
 
 
 class _LoadedChain(Loaded):
