@@ -21,6 +21,15 @@ pytest_plugins = ["tests.support.postgres"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 
+SLOWEST_FIRST = (
+    "search/job/test_cluster.py",
+    "results/export/kernel/test_export_kernel.py",
+    "runtime/integrations/vllm/",
+    "kernels/user/test_building.py",
+    *("cli/tuning/", "search/", "kernels/", "dashboards/", "plugins/", "cute/include/"),
+    *("results/", "runtime/", "evaluator/", "release/", "db/"),
+)
+
 
 @dataclass
 class Ran:
@@ -44,6 +53,17 @@ def cli(capsys, monkeypatch):
         return Ran(stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+def pytest_collection_modifyitems(config, items):
+    """Under xdist the slow files start first, so that no worker ends long after the others."""
+
+    def rank(item):
+        starts = (item.nodeid.startswith(f"tests/{path}") for path in SLOWEST_FIRST)
+        return [*starts, True].index(True)
+
+    if hasattr(config, "workerinput"):
+        items.sort(key=rank)
 
 
 def pytest_runtest_setup(item):

@@ -49,7 +49,8 @@ def serving(switch):
                 switch.apps[is_local] = build_app(service, Access(TOKEN, is_local))
             switch.app = switch.apps[is_local]
             switch.app.state.service = service
-            client = httpx.Client(base_url=switch.url, trust_env=False, timeout=60)
+            # The URL is plain HTTP, and a client would otherwise read every CA certificate.
+            client = httpx.Client(base_url=switch.url, trust_env=False, timeout=60, verify=False)
             return clients.enter_context(client)
 
         yield serve

@@ -2,6 +2,9 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tests.support.stand_in import STAND_IN
 from tiletune.cute.rules import RULES_VERSION
@@ -18,6 +21,8 @@ from tiletune.model.rejections import Rejections
 
 SM90 = FAMILIES["sm90"]
 SHAPE = "512x512x512"
+# The tests of the database switch this off, since for them creating one is part of the test.
+COPIES_EMPTY_DATABASE = True
 FAULT = Failure(Status.FAULT, "cudaErrorIllegalAddress", "It crashed.", "mend it")
 
 
@@ -66,11 +71,22 @@ class MadeUpJob:
         self.writer.add_final(self.scope, Final(cublas, timings), fingerprints)
 
 
+@cache
+def _empty_database():
+    """Creating one runs every migration, which takes longer than most tests of results do."""
+    with TemporaryDirectory() as folder:
+        with writing(path := Path(folder, "empty.db")):
+            pass
+        return path.read_bytes()
+
+
 @contextmanager
 def made_up_job(db, shape=SHAPE, gpu=STAND_IN, patience=None, kernel=None, **variant):
     problem = Problem.parse(shape, **variant)
     if kernel:
         problem = problem.doing(replace(problem.operation, kernel=kernel))
+    if COPIES_EMPTY_DATABASE and isinstance(db, Path) and not db.exists():
+        db.write_bytes(_empty_database())
     with writing(db, patience) as engine:
         with engine.begin() as connection:
             job = add_job(connection, {"problems": [str(problem)], "strategy": "tpe"})

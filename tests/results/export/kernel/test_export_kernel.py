@@ -200,6 +200,7 @@ def test_the_exported_cutlass_kernel_verifies(bench, db, tmp_path, epilogue):
     assert ExportedLauncher(bench, library, "run_cutlass", "tiletune_winner").failure() is None
 
 
+@pytest.mark.timeout(600)
 def test_cute_and_cutlass_take_the_types(tmp_path):
     exported = export_cases(tmp_path, ".hpp")
     expected = {

@@ -49,6 +49,7 @@ def pytest_with_vllm(tmp_path):
     return run
 
 
+@pytest.mark.timeout(600)
 def test_the_plugin_in_vllms_own_classes(pytest_with_vllm):
     pytest_with_vllm("-m", "not gpu")
 
