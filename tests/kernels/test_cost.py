@@ -2,8 +2,9 @@ from random import Random
 
 import pytest
 
-from tiletune.kernels import FAMILIES
+from tiletune.kernels import FAMILIES, families_for
 from tiletune.kernels.space import Space
+from tiletune.model.kinds.dense import Dense
 from tiletune.model.problem import Problem
 from tiletune.search.replay.recorded_space import KnobsOnly
 from tiletune.search.strategies.candidates import Candidates
@@ -12,7 +13,7 @@ from tiletune.search.strategies.features import estimates_us
 LARGE = "4096x4096x14336"
 
 
-@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+@pytest.mark.parametrize("family", families_for(Dense()), ids=lambda family: family.name)
 @pytest.mark.parametrize("shape", [LARGE, "16x4096x1000", "1x8x8"])
 def test_a_whole_space_is_estimated_as_each_config_is(family, shape):
     problem = Problem.parse(shape)

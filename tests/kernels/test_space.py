@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiletune.cute.rules import validate
-from tiletune.kernels import FAMILIES
+from tiletune.kernels import FAMILIES, families_for
 from tiletune.kernels.space import Space
 from tiletune.model.config import LATER_KNOBS, make_config
 from tiletune.model.kinds.dense import Dense
@@ -62,7 +62,7 @@ def test_a_fingerprint_follows_code_and_launch_but_not_comments():
     assert len({each.fingerprint for each in (kernel, *changed)}) == 4
 
 
-@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+@pytest.mark.parametrize("family", families_for(Dense()), ids=lambda family: family.name)
 @pytest.mark.parametrize("shape", ["4096x4096x4096", "16x4096x14336", "256x256x32768"])
 def test_a_search_starts_from_sound_configs_of_its_space(family, shape):
     problem = Problem.parse(shape)

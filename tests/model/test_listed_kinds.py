@@ -61,5 +61,5 @@ def test_options_that_do_not_go_together(kind, options, cause):
 
 
 def test_a_kind_that_no_family_serves_has_no_flags():
-    assert not all_options().keys() & {"experts", "top_k", "weights"}
-    assert not {"experts", "mixed_input"} & set(all_options()["kind"].choices)
+    assert not all_options().keys() & {"experts", "top_k"}
+    assert "experts" not in all_options()["kind"].choices

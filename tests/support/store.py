@@ -32,7 +32,8 @@ class MadeUpJob:
         self.any_problem = Scope(scope.arch, scope.operation)
 
     def fingerprint(self, config):
-        return SM90.kernel(config, "sm90", self.scope.operation).fingerprint
+        family = FAMILIES.get(config.family, SM90)
+        return family.kernel(config, "sm90", self.scope.operation).fingerprint
 
     def compiled(self, config):
         build = Build("NVRTC", 168, 0, 1024, "binary")

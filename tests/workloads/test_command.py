@@ -88,12 +88,17 @@ def test_a_job_takes_only_the_layers_that_a_family_serves(four_bit_experts, read
 
     workload = tiletune.shapes(four_bit_experts, tokens="1..16")
     job = resolve(JobSpec(list(_sizes([workload], {})), arch="sm90"))
-    assert [size.names for size in job.sizes.values()] == [("router",), ("lm_head",)]
-    assert [note.partition(": listed, but `tune` leaves")[0] for note in workload.notes[-2:]] == [
-        "qkv, out",
-        "experts",
+    assert [size.names for size in job.sizes.values()] == [
+        ("qkv",),
+        ("out",),
+        ("router",),
+        ("lm_head",),
     ]
-    with pytest.raises(tiletune.InputError, match="only expert and 4-bit layers"):
+    assert workload.notes[-1].startswith("experts: listed, but `tune` leaves them out")
+    nvfp4 = {"m": 1, "n": 64, "k": 64, "kind": "mixed_input", "weights": "nvfp4"}
+    with pytest.raises(tiletune.InputError, match="only nvfp4 weights"):
+        tiletune.tune(read([nvfp4]))
+    with pytest.raises(tiletune.InputError, match="only expert layers"):
         tiletune.tune(read([{"m": 1, "n": 64, "k": 64, "experts": "8", "top_k": 2.0}]))
 
 

@@ -15,7 +15,9 @@ _VECTOR_BYTES, _VECTOR_ELEMENTS = 16, 8
 
 
 def gate_source() -> str:
-    return files(__package__).joinpath("gate.cu").read_text("utf-8")
+    """The gate's kernels, and with them the fallback's other one."""
+    folder = files(__package__)
+    return "".join((folder / name).read_text("utf-8") for name in ("gate.cu", "dequantize.cu"))
 
 
 class _Arguments(ctypes.Structure):

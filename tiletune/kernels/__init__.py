@@ -6,6 +6,7 @@ from tiletune.db.records import Scope
 from tiletune.kernels.family import Family
 from tiletune.kernels.sm80.family import Sm80Family
 from tiletune.kernels.sm90.family import Sm90Family
+from tiletune.kernels.sm90_mixed.family import Sm90MixedFamily
 from tiletune.kernels.user.recorded import RecordedFamily
 from tiletune.model.errors import InputError, one_of
 from tiletune.model.operation import Operation
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 
 # The first one that can serve a job is its default.
 FAMILIES = Registry[Family](
-    {family.name: family for family in (Sm90Family(), Sm80Family())}, Plugins("tiletune.families")
+    {family.name: family for family in (Sm90Family(), Sm80Family(), Sm90MixedFamily())},
+    Plugins("tiletune.families"),
 )
 
 

@@ -79,12 +79,14 @@ class Description(NamedTuple):
     # A CTA's shared memory as its compiler reports it. It replaces the estimate.
     shared_bytes: int | None = None
 
-    # Only a built-in family gives the next two.
+    # Only a built-in family gives the next three.
 
     # What its source cannot do of the config, and the fix.
     source_limit: tuple[str, str] | None = None
     # With a gate and block scales, the columns of up that must share a scale.
     gate_scale_span: int | None = None
+    # The bytes that A takes in a stage, if it is packed.
+    packed_a_bytes: int | None = None
 
     # A user writes each of the following inside another field.
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds import LISTED_KINDS
+from tiletune.model.kinds import why_left_out
 from tiletune.model.kinds.dense import GATE_TERMS, SCALE_TERMS, as_dense, parse_epilogue
 from tiletune.model.operation import OUTPUT_DTYPES
 from tiletune.model.problem import Problem, Variant
@@ -17,7 +17,6 @@ MAX_ENTRIES = 100_000
 _MAX_REASONS = 30
 _LISTED_LINES = 10
 _LISTED_NAMES = 20
-_LAYERS_OF_KIND = {"experts": "expert layers", "mixed_input": "4-bit weights"}
 # Words in the name of a layer that is no gate-up projection.
 _OTHER_LAYER = re.compile(
     r"(?i)(?<![a-z])(w?qkv|w?[qkvo]|w2|attn|attention|out|down|head|logits|router)(?![a-z])"
@@ -130,12 +129,12 @@ class Tally:
     def _unserved(self) -> list[str]:
         names: defaultdict[str, dict[str, None]] = defaultdict(dict)
         for problem in self._counts:
-            if (kind := problem.operation.kind) in LISTED_KINDS:
-                names[kind] |= self._names.get(problem) or {f"Mx{problem.n}x{problem.k}": None}
+            if what := why_left_out(problem.operation):
+                names[what] |= self._names.get(problem) or {f"Mx{problem.n}x{problem.k}": None}
         return [
             f"{', '.join(list(layers)[:_LISTED_NAMES])}: listed, but `tune` leaves them out, "
-            f"because no built-in kernel runs {_LAYERS_OF_KIND[kind]}."
-            for kind, layers in names.items()
+            f"because no built-in kernel runs {what}."
+            for what, layers in names.items()
         ]
 
     def _entry(self, problem: Problem) -> Entry:

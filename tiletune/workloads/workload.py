@@ -94,7 +94,7 @@ class Coverage:
     Attributes:
         listed_bytes: The share of the weights' bytes that is listed.
         listed_flops: The share of a token's FLOPs that is listed.
-        tunable_bytes: The share of the bytes in dense GEMMs, which `tune` takes.
+        tunable_bytes: The share of the bytes in the layers that `tune` takes.
         tunable_flops: The share of the FLOPs in those.
     """
 

@@ -18,7 +18,7 @@ def test_a_ragged_size_is_found():
     assert found.conclusion.endswith("it works with the size 128x128x64.")
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["sm90", "sm80"])
 def test_a_guilty_swizzle_is_not_cleared(family):
     found = verdict(lambda knobs, _: knobs["swizzle"] != "none" and Status.FAULT, family)
     assert (found.guilty, "swizzle" in found.cleared) == (["swizzle"], False)

@@ -68,6 +68,7 @@ def shared_memory(
     num_warps: int = DEFAULT_WARPS,
     a_major: str = "k",
     b_major: str = "k",
+    packed_a_bytes: int = 0,
 ) -> Violation | None:
     if shared_bytes is not None:
         return None
@@ -75,7 +76,7 @@ def shared_memory(
         return triton_overflow(arch, dtype, tile, stages, num_warps, a_major + b_major)
     plain = stage_bytes(dtype, tile, mma_atom)
     stage = plain._replace(
-        a=_with_padding(plain.a, "A", tile, smem_atom),
+        a=packed_a_bytes or _with_padding(plain.a, "A", tile, smem_atom),
         b=_with_padding(plain.b, "B", tile, smem_atom),
     )
     fixed_bytes = epilogue_bytes + smem_offset

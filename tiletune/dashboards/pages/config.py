@@ -18,6 +18,7 @@ from tiletune.kernels.family import Family
 from tiletune.model.errors import NotFoundError
 from tiletune.model.kinds import baseline_of
 from tiletune.model.kinds.dense import Dense
+from tiletune.model.kinds.mixed_input import MixedInput
 from tiletune.results.failures.why import Explanation, why
 from tiletune.results.naming import config_by_id, holder_of
 from tiletune.results.selection import Where, keywords_of
@@ -73,9 +74,12 @@ def config(page: Page, config_id: str, asked: Annotated[ConfigQuery, Query()]) -
         history=history,
         history_is_cut=len(history) == MAX_EVENTS,
         sources=served.sources(found, scope.arch, scope.operation),
-        can_export=bool(kernel) and family.name in FAMILIES and isinstance(scope.operation, Dense),
-        is_gated=isinstance(scope.operation, Dense) and bool(scope.operation.gate),
-        is_swapped=bool(kernel and kernel.launch.least_tile_rows),
+        can_export=bool(kernel)
+        and family.name in FAMILIES
+        and isinstance(scope.operation, Dense | MixedInput),
+        has_cute_types=isinstance(scope.operation, Dense) and not scope.operation.gate,
+        is_swapped=isinstance(scope.operation, MixedInput)
+        or bool(kernel and kernel.launch.least_tile_rows),
         baseline=baseline_of([scope.operation.kind]),
         view=asked,
         windows=get_args(Window),

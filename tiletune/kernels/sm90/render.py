@@ -26,7 +26,7 @@ from tiletune.model.tile_fitting import TILE_ROW_STEP
 
 SOURCE = Path(__file__).with_name("csrc") / "gemm.cu"
 LAUNCH_KNOBS = ("cta_order", "cta_group", "prefetch", "launch")
-_REDUCTION = Reduction("reduce", (Workspace(), Extent("splits"), *OUTPUT_ARGUMENTS), threads=128)
+REDUCTION = Reduction("reduce", (Workspace(), Extent("splits"), *OUTPUT_ARGUMENTS), threads=128)
 
 
 def render(config: Config, operation: Dense) -> SourceKernel:
@@ -120,7 +120,7 @@ def _launch(plan: Sm90Plan, config: Config) -> Launch:
         splits=plan.splits,
         persistent=True,
         dependent=config.knobs["launch"] == "dependent",
-        reduction=_REDUCTION if plan.splits > 1 else None,
+        reduction=REDUCTION if plan.splits > 1 else None,
         least_tile_rows=plan.least_atom_n if plan.swapped else None,
     )
 

@@ -11,10 +11,19 @@ from tiletune.model.kinds.opaque import Opaque
 from tiletune.model.operation import Operation, Option
 from tiletune.model.registry import Plugins, Registry
 
-KINDS = Registry[type[Operation]]({Dense.kind: Dense}, Plugins("tiletune.kinds", named_by="kind"))
-# Kinds that a workload lists and a job leaves out, since no built-in family serves them. One that
-# gets a family moves to KINDS, which gives it flags and fields of the launch form.
+KINDS = Registry[type[Operation]](
+    {each.kind: each for each in (Dense, MixedInput)}, Plugins("tiletune.kinds", named_by="kind")
+)
+# The kinds that a workload lists beside dense GEMMs. One that has a family is in KINDS too, which
+# gives it flags and fields of the launch form.
 LISTED_KINDS: dict[str, type[Operation]] = {each.kind: each for each in (Experts, MixedInput)}
+
+
+def why_left_out(operation: Operation) -> str | None:
+    """What of a workload's layer no built-in kernel runs, so that a job leaves it out."""
+    if isinstance(operation, MixedInput):
+        return operation.layout.obstacle
+    return "expert layers" if isinstance(operation, Experts) else None
 
 
 def all_options() -> dict[str, Option]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from tiletune.model.errors import InputError, at_least_one
 from tiletune.model.operand import Operand, Quantisation
 from tiletune.model.operation import Operation, option
+from tiletune.model.packed_layout import PackedLayout
 
 
 class _Format(NamedTuple):
@@ -67,6 +68,10 @@ class QuantizedWeights(Operation):
             zero_point_bits=4 if self.zero_points else 0,
         )
         return Operand(element, shape, quantisation=groups)
+
+    @property
+    def layout(self) -> PackedLayout:
+        return PackedLayout(self.weights, self.group_size, bool(self.zero_points))
 
     @property
     def weights_text(self) -> str:

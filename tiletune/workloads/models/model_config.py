@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tiletune.model.errors import InputError
+from tiletune.model.kinds import why_left_out
 from tiletune.model.kinds.dense import Dense
 from tiletune.model.kinds.experts import Experts
 from tiletune.model.kinds.mixed_input import MixedInput
@@ -55,7 +56,7 @@ def read_model(config: dict[str, Any], options: ModelOptions, tally: Tally) -> C
     _add(on_one_gpu, options, tally)
     if not model.is_exact or not listed:
         return None
-    coverage = _coverage(whole, listed, sum(model.unread.values()))
+    coverage = _coverage(whole, listed, sum(model.unread.values()), options, tally)
     if coverage.tunable_bytes < 1:
         tally.note(str(coverage))
     return coverage
@@ -139,9 +140,15 @@ def _problem(projection: Projection, options: ModelOptions, tally: Tally) -> Pro
     return problem
 
 
-def _coverage(whole: list[Projection], listed: list[Projection], unread: int) -> Coverage:
+def _coverage(
+    whole: list[Projection],
+    listed: list[Projection],
+    unread: int,
+    options: ModelOptions,
+    tally: Tally,
+) -> Coverage:
     """The weights that were not read count as 16-bit, and as multiplied once by every token."""
-    tunable = [p for p in listed if not p.weight.routing and not p.storage.weights]
+    tunable = [p for p in listed if not why_left_out(_problem(p, options, tally).operation)]
 
     def shares(part: list[Projection]) -> tuple[float, float]:
         bits = [sum(p.weight.elements * p.storage.bits for p in each) for each in (part, whole)]

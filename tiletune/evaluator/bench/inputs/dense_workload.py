@@ -20,7 +20,7 @@ from tiletune.model.operation import ELEMENT_BYTES
 from tiletune.model.problem import Problem
 from tiletune.model.user_kernel import GemmContract
 
-_UNIT_ROUNDOFF = {"bf16": 2.0**-8, "f16": 2.0**-11, "f32": 2.0**-22}
+UNIT_ROUNDOFF = {"bf16": 2.0**-8, "f16": 2.0**-11, "f32": 2.0**-22}
 # Sums of this many terms of ±1 stay within ±256, where bf16 holds every integer.
 _SPARSE_TERMS = 1024
 # A row's or a block's scale is ±1 or ±2, which keeps the integer passes exact.
@@ -60,7 +60,7 @@ class DenseWorkload(BenchWorkload):
             self._operands(f"random {seed}", harness.fill_normal, harness.fill_normal, unit)
             for _ in range(sets_to_outgrow_l2(self.bytes, l2_bytes))
         ]
-        derived = _UNIT_ROUNDOFF[operation.out_dtype], unit * self._scale * self._sum_error()
+        derived = UNIT_ROUNDOFF[operation.out_dtype], unit * self._scale * self._sum_error()
         tolerance = contract.tolerance or derived
         self.random_case = self._case("random", self.rotation[0], "f64", tolerance)
 

@@ -3,6 +3,7 @@
 from math import prod
 
 from tiletune.model.kinds.dense import Dense
+from tiletune.model.kinds.mixed_input import MixedInput
 from tiletune.model.operation import ELEMENT_BYTES
 from tiletune.model.problem import Problem
 from tiletune.model.user_kernel import ArrayContract, Contract
@@ -32,6 +33,9 @@ def footprint_bytes(problem: Problem, l2_bytes: int = 1, contract: Contract | No
         # once for the baseline.
         scratch = 2 * (reference + problem.output_bytes)
         reference *= 2
+    elif isinstance(problem.operation, MixedInput):
+        # The dequantised weights.
+        scratch = problem.n * problem.k * ELEMENT_BYTES[problem.dtype]
     else:
         scratch = 0
     sets = _EXACT_PASSES + sets_to_outgrow_l2(one_set, l2_bytes)

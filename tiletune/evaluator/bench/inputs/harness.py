@@ -18,6 +18,7 @@ from tiletune.evaluator.compiler import compile_source
 from tiletune.model.array_types import ARRAY_TYPES
 from tiletune.model.gpu import Gpu
 from tiletune.model.kinds.dense import GATE_TERMS, SCALE_BLOCK, as_dense
+from tiletune.model.kinds.quantized_weights import QuantizedWeights
 from tiletune.model.problem import Problem
 
 _THREADS = 256
@@ -82,6 +83,18 @@ class Harness:
 
     def fill_normal(self, matrix: Matrix, seed: int) -> None:
         self._launch("fill_normal", _elements(matrix), np.uint64(seed))
+
+    def fill_packed(
+        self, blocks: Matrix, weights: QuantizedWeights, seed: int, is_exact: bool
+    ) -> None:
+        """Each row of `blocks` is a block of 4-bit weights."""
+        scales = weights.layout.scales
+        self._launch(
+            "fill_packed",
+            *(np.uint64(blocks.address), np.uint64(blocks.rows), np.uint32(blocks.columns // 4)),
+            *(np.uint32((scales.stop - scales.start) // 4), np.uint64(_TYPES.index(weights.dtype))),
+            *(np.bool_(weights.weights == "mxfp4"), np.bool_(is_exact), np.uint64(seed)),
+        )
 
     def multiply(self, problem: Problem, operands: Operands, sum_dtype: str) -> Matrix:
         """The reference product, with the scales if there are any."""

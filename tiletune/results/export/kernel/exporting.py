@@ -18,7 +18,9 @@ from tiletune.kernels.space import KnobChoices
 from tiletune.model.config import Config
 from tiletune.model.errors import InputError, NotFoundError, one_of
 from tiletune.model.files import replacing
+from tiletune.model.kinds import baseline_of
 from tiletune.model.kinds.dense import Dense, as_dense
+from tiletune.model.kinds.mixed_input import MixedInput
 from tiletune.model.problem import Shape, Variant
 from tiletune.results.best import best, leaderboard
 from tiletune.results.export.kernel.cute_types import cute_header
@@ -118,20 +120,24 @@ def export_kernel(
         ids = list(dict.fromkeys(winner.config_id for winner in winners))
     else:
         selection = Selection.parse(shape, variant, gpu, exact=True)
-        if not isinstance(selection.problem.operation, Dense):
+        operation = selection.problem.operation
+        if not isinstance(operation, Dense | MixedInput):
             raise InputError(f"only a dense kernel can be written as {format}: try a table")
+        if format == "cute" and not isinstance(operation, Dense):
+            raise InputError("a kernel for 4-bit weights has no CuTe types: write a .cu file")
         if config_id or knobs:
             config, notes = _named(config_id, knobs, family, selection, db), []
         else:
             config, gpu, notes = _best(shape, family, gpu, db, variant)
         arch = _arch_of(gpu, db)
         config = _checked(config, selection, arch or _WIDEST_ARCH, is_sized=shape is not None)
-        operation, ids = as_dense(selection.problem.operation), [config.id]
+        ids = [config.id]
         _refuse_if_wrong(config, Scope(arch or _WIDEST_ARCH, operation), db)
         if format == "cuda":
             text = standalone_source(name, FAMILIES[config.family], config, arch, operation)
         else:
-            text, lost = cute_header(name, FAMILIES[config.family], config, _WIDEST_ARCH, operation)
+            dense = as_dense(operation)
+            text, lost = cute_header(name, FAMILIES[config.family], config, _WIDEST_ARCH, dense)
             notes += [f"Does not carry over: {line}." for line in lost]
     with replacing(file) as stream:
         stream.write(text)
@@ -208,7 +214,7 @@ def _best(
     if winner.match == "stale":
         notes.append(f"Its binary has changed since it was verified: run `{winner.command}`.")
     if isinstance(winner, Result) and winner.verdict == "slower":
-        notes.append("cuBLAS was faster at this size.")
+        notes.append(f"{baseline_of([variant.get('kind') or Dense.kind])} was faster at this size.")
     return Config(winner.config_id, winner.family, winner.config), winner.gpu, notes
 
 

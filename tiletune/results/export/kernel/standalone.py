@@ -22,6 +22,7 @@ from tiletune.model.kernel import (
     Workspace,
 )
 from tiletune.model.kinds.dense import Dense
+from tiletune.model.kinds.mixed_input import MixedInput
 from tiletune.model.operation import ELEMENT_BYTES
 from tiletune.model.problem import MAX_EXTENT
 from tiletune.model.tile_fitting import FIXED_COST_ROWS, TILE_ROW_STEP
@@ -32,16 +33,20 @@ _ACTIVATIONS = {"swiglu": "silu", "geglu": "gelu", "geglu_tanh": "gelu_tanh"}
 
 
 def standalone_source(
-    name: str, family: Family, config: Config, arch: str | None, operation: Dense
+    name: str, family: Family, config: Config, arch: str | None, exported: Dense | MixedInput
 ) -> str:
     """With no `arch`, it is for every architecture that the config's family runs on."""
     target_option = _target_option([arch] if arch else family.archs)
     arch = arch or family.archs[0]
-    kernel = family.cuda_kernel(config, arch, operation)
-    description = family.describe(config, arch, operation)
+    kernel = family.cuda_kernel(config, arch, exported)
+    description = family.describe(config, arch, exported)
     if not (kernel and description.tile):
         raise InputError(f"the {family.name} family cannot be written as one CUDA file")
+    packed = exported if isinstance(exported, MixedInput) else None
+    operation = exported if isinstance(exported, Dense) else exported.dequantized
     launch, parameters = kernel.launch, _parameters(operation)
+    if packed:
+        parameters["b"] = "const uint8_t*"
     copy_bits = description.copy_bits
     row_bytes = copy_bits // 8 if isinstance(copy_bits, int) else TMA_PITCH_ALIGNMENT
     # Without C linkage and inside a namespace, several exports can link into one program.
@@ -52,6 +57,7 @@ def standalone_source(
         name=name,
         config=config,
         operation=operation,
+        packed=packed,
         source=source,
         launch=launch,
         target_option=target_option,

@@ -15,7 +15,7 @@ from tiletune.kernels.user.family import UserFamily
 from tiletune.kernels.user.loading import load_family
 from tiletune.model.errors import InputError, at_least_one
 from tiletune.model.kernel import Compilable
-from tiletune.model.kinds import LISTED_KINDS
+from tiletune.model.kinds import LISTED_KINDS, why_left_out
 from tiletune.model.layer import Layer, TokenRange
 from tiletune.model.objective import check_objective
 from tiletune.model.problem import SEPARATOR, Problem
@@ -182,10 +182,17 @@ def _what_a_kernel_ignores(sizes: Sequence[Size], kernel: UserFamily) -> list[st
 
 def _served(sizes: Sequence[Size]) -> list[Size]:
     """Drops the layers of a workload that no family serves. The workload's notes name them."""
-    served = [s for s in sizes if s.count is None or s.variant.get("kind") not in LISTED_KINDS]
-    if sizes and not served:
-        raise InputError("the workload has only expert and 4-bit layers, which no kernel runs")
-    return served
+    reasons = [_why_left_out(size) for size in sizes]
+    if sizes and all(reasons):
+        what = " and ".join(dict.fromkeys(map(str, reasons)))
+        raise InputError(f"the workload has only {what}, which no kernel runs")
+    return [size for size, reason in zip(sizes, reasons, strict=True) if not reason]
+
+
+def _why_left_out(size: Size) -> str | None:
+    if size.count is None or not (kind := LISTED_KINDS.get(size.variant.get("kind", ""))):
+        return None
+    return why_left_out(kind.parse(**{name: size.variant[name] for name in kind.options()}))
 
 
 def _searched(size: Size, is_users: bool) -> Iterator[Size]:

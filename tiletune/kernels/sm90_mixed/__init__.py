@@ -1,0 +1,1 @@
+"""The Hopper kernel for 4-bit weights."""
