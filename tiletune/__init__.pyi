@@ -38,6 +38,7 @@ from tiletune.runtime.integrations.pytorch import linear as linear
 from tiletune.runtime.listing import shapes as shapes
 from tiletune.runtime.matmul import matmul as matmul
 from tiletune.runtime.matmul import which_kernel as which_kernel
+from tiletune.runtime.packing.pack import pack as pack
 from tiletune.search.diagnose.diagnose import diagnose as diagnose
 from tiletune.search.moe_configs import moe_configs as moe_configs
 from tiletune.search.refresh import refresh as refresh

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
+from tiletune.model.layer import Layer
 from tiletune.runtime.arrays.interface import Array, Arrays
 from tiletune.runtime.operands import Terms
 from tiletune.runtime.planner import Decision, decide
@@ -43,21 +44,24 @@ def decision_for(
     w_scale: Array,
     out: Array,
     terms: Terms,
+    packed: Layer | None = None,
 ) -> Decision:
+    """With `packed`, `w` is the data of that layer's 4-bit weights."""
     signature, known = arrays.signature, _decisions
     try:
         key: Hashable = signature(x), signature(w)
         if not (bias is None and x_scale is None and w_scale is None and out is None):
             others = bias, x_scale, w_scale, out
             key = key, *[None if each is None else signature(each) for each in others]
-        if terms:
-            key = key, terms
+        if terms or packed:
+            key = key, terms, packed
     except AttributeError:
         # An argument is not an array of this library. `decide` reports which.
         key = None
     if decision := known.get(key):
         return decision
-    decision = decide(current_source(), arrays, terms, x, w, bias, x_scale, w_scale, out)
+    given = x, w, bias, x_scale, w_scale, out
+    decision = decide(current_source(), arrays, terms, *given, packed=packed)
     if decision.is_final:
         remember(known, key, decision)
     return decision

@@ -2,8 +2,11 @@
 
 from tiletune.model.errors import InputError
 from tiletune.runtime.arrays.interface import Array, Arrays
+from tiletune.runtime.arrays.libraries import arrays_of
 from tiletune.runtime.decisions import decision_for
 from tiletune.runtime.operands import terms_of
+from tiletune.runtime.packing.plans import in_packed_order
+from tiletune.runtime.packing.weights import PackedWeights, layer_of
 from tiletune.runtime.planner import Choice, unfused_choice
 
 _libraries: dict[type, Arrays] = {}
@@ -26,7 +29,7 @@ def matmul(
 
     Args:
         x: The input, [..., K].
-        w: The weights, [N, K].
+        w: The weights, [N, K], or 4-bit ones from `pack`.
         bias: An optional [N].
         x_scale: For FP8, float32 scales of `x`: one (per-tensor), [M, 1] (per-token), or [M, K/128]
             (blocks).
@@ -41,7 +44,9 @@ def matmul(
         The product, [..., N], or with an activation [..., N/2]. FP8 inputs give bf16.
     """
     arrays = _libraries.get(type(x)) or _register_library(x)
-    if arrays.is_traced(x, w, out, bias, x_scale, w_scale):
+    is_packed = type(w) is PackedWeights
+    data, layer = (w.data, layer_of(w)) if is_packed else (w, None)
+    if arrays.is_traced(x, data, out, bias, x_scale, w_scale):
         if out is not None:
             raise InputError("out cannot be given where a gradient or a compiled graph is wanted")
         from tiletune.runtime.integrations.pytorch import linear
@@ -56,10 +61,12 @@ def matmul(
             fast_accum=fast_accum,
         )
     terms = () if activation is None and fast_accum is False else terms_of(activation, fast_accum)
-    decision = decision_for(arrays, x, w, bias, x_scale, w_scale, out, terms)
+    if is_packed:
+        x = in_packed_order(arrays, x, w.order)
+    decision = decision_for(arrays, x, data, bias, x_scale, w_scale, out, terms, layer)
     if out is not None:
         arrays.note_change(out)
-    return decision.plan.run(x, w, bias, x_scale, w_scale, out)
+    return decision.plan.run(x, data, bias, x_scale, w_scale, out)
 
 
 def which_kernel(
@@ -76,34 +83,22 @@ def which_kernel(
 
     Args:
         x: The input, [..., K].
-        w: The weights, [N, K].
+        w: The weights, [N, K], or 4-bit ones from `pack`.
         bias: An optional [N].
         x_scale: For FP8, the scales of `x`, as for `matmul`.
         w_scale: For FP8, the scales of `w`, as for `matmul`.
         activation: A gated activation, as for `matmul`.
         fast_accum: For FP8, allows fast accumulation, as for `matmul`.
     """
+    w, layer = (w.data, layer_of(w)) if type(w) is PackedWeights else (w, None)
     arrays, given = arrays_of(x), (x, w, bias, x_scale, w_scale, None)
-    choice = decision_for(arrays, *given, terms_of(activation, fast_accum)).choice
+    choice = decision_for(arrays, *given, terms_of(activation, fast_accum), layer).choice
     if activation and x_scale is None and arrays.wants_gradient(x, w, bias):
-        return unfused_choice(decision_for(arrays, *given, ()).choice, "autograd needs the product")
+        product = decision_for(arrays, *given, (), layer).choice
+        return unfused_choice(product, "autograd needs the product")
     return choice
 
 
 def _register_library(x: Array) -> Arrays:
     arrays = _libraries[type(x)] = arrays_of(x)
     return arrays
-
-
-def arrays_of(x: Array) -> Arrays:
-    for kind in type(x).__mro__:
-        library = kind.__module__.partition(".")[0]
-        if library == "torch":
-            from tiletune.runtime.arrays import torch_arrays
-
-            return torch_arrays
-        if library == "cupy":
-            from tiletune.runtime.arrays import cupy_arrays
-
-            return cupy_arrays
-    raise InputError(f"x must be a CuPy array or a PyTorch tensor, not {type(x).__name__}")

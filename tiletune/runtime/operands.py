@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from tiletune.model.errors import InputError
 from tiletune.model.kinds.dense import GATE_TERMS, SCALE_BLOCK, Dense, as_dense, parse_epilogue
+from tiletune.model.kinds.mixed_input import as_mixed_input
+from tiletune.model.layer import Layer
 from tiletune.model.operation import OUTPUT_DTYPES
 from tiletune.model.problem import Problem
 from tiletune.runtime.arrays.interface import DTYPE_NAMES, View
@@ -34,6 +36,24 @@ def terms_of(activation: str | None, fast_accum: bool) -> Terms:
         raise InputError(f"fast_accum is {fast_accum!r:.60}: give True or False")
     gate = () if activation is None else (activation,)
     return ("fast_accum", *gate) if fast_accum else gate
+
+
+def as_dequantized(views: Views, packed: Layer) -> Views:
+    """The call with the matrix that packed weights stand for, in place of their data."""
+    (n, k, _), operation, data = packed, as_mixed_input(packed.operation), views.w
+    if views.x_scale or views.w_scale:
+        raise InputError("x_scale and w_scale are for FP8: packed weights hold their own scales")
+    shape = operation.layout.shape(n, k)
+    if data.shape[1:] == shape:
+        raise InputError(f"w has the weights of {data.shape[0]:,} experts: give one, as in w[0]")
+    if (data.shape, data.dtype, data.is_dense) != (shape, "uint8", True):
+        raise InputError(f"the data of {packed} must be a contiguous {[*shape]} of uint8")
+    if views.x.dtype != operation.dtype:
+        raise InputError(
+            f"x is {_name(views.x.dtype)}, and w was packed for {_name(operation.dtype)}: see the "
+            "dtype of tiletune.pack"
+        )
+    return views._replace(w=View((n, k), (k, 1), operation.dtype, data.device))
 
 
 def problem_of(views: Views, allows_tf32: bool, asked: Terms = ()) -> Problem:

@@ -2,17 +2,20 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.cuda.cublas_library import DATA_TYPES
+from tiletune.cuda.dequantize import can_dequantize
 from tiletune.model.errors import InputError
 from tiletune.model.kinds.dense import GATE_TERMS, as_dense
 from tiletune.model.layer import Layer
 from tiletune.model.problem import Problem
 from tiletune.runtime.arrays.interface import Array, Arrays
 from tiletune.runtime.device import Device, device_at
-from tiletune.runtime.operands import Terms, Views, problem_of
+from tiletune.runtime.operands import Terms, Views, as_dequantized, problem_of
+from tiletune.runtime.packing.plans import DequantizeKernelPlan, DequantizingPlan
 from tiletune.runtime.plans import CallPlan, CublasLtPlan, EmptyPlan, KernelPlan, LibraryPlan
 from tiletune.runtime.sources import Source
 from tiletune.runtime.unfused import GateKernelPlan, UnfusedPlan
@@ -55,32 +58,48 @@ class Decision(NamedTuple):
     is_final: bool = True
 
 
-def decide(source: Source, arrays: Arrays, terms: Terms, *given: Array) -> Decision:
+def decide(
+    source: Source, arrays: Arrays, terms: Terms, *given: Array, packed: Layer | None = None
+) -> Decision:
+    """Packed weights are planned for as the matrix that they stand for."""
     for name, array in zip(Views._fields, given, strict=True):
         if not isinstance(array, arrays.TYPE) and (array is not None or name == "w"):
             raise InputError(
                 f"x is a {arrays.TYPE.__name__}, and {name} is a {type(array).__name__}"
             )
     views = Views(*(None if each is None else arrays.view(each) for each in given))  # type: ignore[arg-type]
+    if packed:
+        views = as_dequantized(views, packed)
     problem = problem_of(views, views.x.dtype == "f32" and arrays.allows_tf32(), terms)
+    left_to_library = partial(_left_to_library, arrays, views, problem, packed)
     if 0 in problem.extents:
-        return _left_to_library(arrays, views, problem, "there is nothing to multiply")
+        return left_to_library("there is nothing to multiply")
     if views.x.device is None:
         if as_dense(problem.operation).scales:
             raise InputError("FP8 needs an NVIDIA GPU, and x is not on one")
-        return _left_to_library(arrays, views, problem, "the arrays are not on an NVIDIA GPU")
+        return left_to_library("the arrays are not on an NVIDIA GPU")
     if problem.dtype not in DATA_TYPES:
-        return _left_to_library(arrays, views, problem, f"there are no kernels for {problem.dtype}")
-    planner = _Planner(source, arrays, device_at(views.x.device), views)
+        return left_to_library(f"there are no kernels for {problem.dtype}")
+    planner = _Planner(source, arrays, device_at(views.x.device), views, packed)
     return planner.decide(problem)._replace(is_final=planner.is_final)
 
 
-def _left_to_library(arrays: Arrays, views: Views, problem: Problem, reason: str) -> Decision:
+def _left_to_library(
+    arrays: Arrays, views: Views, problem: Problem, packed: Layer | None, reason: str
+) -> Decision:
     plain = _without(problem, *GATE_TERMS)
     plan: CallPlan = EmptyPlan(arrays, views, plain) if 0 in plain.extents else LibraryPlan(arrays)
+    if packed and 0 not in plain.extents:
+        plan = DequantizingPlan(arrays, packed, plan)
     if plain != problem:
         plan = UnfusedPlan(arrays, views, problem, plan)
-    return Decision(Choice(str(plain), "cublas", None, reason), plan)
+    return Decision(Choice(str(_as_packed(plain, packed)), "cublas", None, reason), plan)
+
+
+def _as_packed(problem: Problem, packed: Layer | None) -> Problem:
+    if not packed:
+        return problem
+    return problem.doing(replace(packed.operation, epilogue=problem.operation.epilogue))
 
 
 def _without(problem: Problem, *terms: str) -> Problem:
@@ -100,8 +119,11 @@ class _NoKernel(NamedTuple):
 class _Planner:
     """Decides one call on a GPU."""
 
-    def __init__(self, source: Source, arrays: Arrays, device: Device, views: Views) -> None:
+    def __init__(
+        self, source: Source, arrays: Arrays, device: Device, views: Views, packed: Layer | None
+    ) -> None:
         self._source, self._arrays, self._device, self._views = source, arrays, device, views
+        self._packed = packed
         with device.entered():
             self._may_compile = capture_of(arrays.stream(device.index)) is None
         self.is_final = True
@@ -119,15 +141,30 @@ class _Planner:
                 return promoting._replace(choice=replace(promoting.choice, reason=reason))
         if operation.gate:
             return self._unfused(problem, found.reason)
+        if self._packed:
+            return self._dequantizing(problem, self._packed, found.reason)
         return Decision(Choice(str(problem), "cublas", None, found.reason), self._cublas(problem))
+
+    def _dequantizing(self, problem: Problem, packed: Layer, why: str) -> Decision:
+        given, cubin = (self._arrays, packed, self._cublas(problem)), self._gate_cubin()
+        if cubin and can_dequantize(cubin):
+            plan: CallPlan = DequantizeKernelPlan(*given, self._device, cubin)
+        else:
+            plan = DequantizingPlan(*given)
+        reason = f"the weights are dequantised at each call, because {why}"
+        return Decision(Choice(str(_as_packed(problem, packed)), "cublas", None, reason), plan)
+
+    def _gate_cubin(self) -> bytes | None:
+        if (gpu := self._device.gpu).arch not in ARCHITECTURES:
+            return None
+        cubin = self._source.gate_cubin(gpu, self._may_compile)
+        self.is_final &= bool(cubin) or self._may_compile
+        return cubin
 
     def _unfused(self, problem: Problem, why: str) -> Decision:
         choice, product, _ = self.decide(_without(problem, *GATE_TERMS))
-        given, gpu = (self._arrays, self._views, problem, product), self._device.gpu
-        cubin = None
-        if as_dense(problem.operation).out_dtype != "f32" and gpu.arch in ARCHITECTURES:
-            cubin = self._source.gate_cubin(gpu, self._may_compile)
-            self.is_final &= bool(cubin) or self._may_compile
+        given = self._arrays, self._views, problem, product
+        cubin = None if as_dense(problem.operation).out_dtype == "f32" else self._gate_cubin()
         plan = GateKernelPlan(*given, self._device, cubin) if cubin else UnfusedPlan(*given)
         return Decision(unfused_choice(choice, why), plan)
 
@@ -148,11 +185,16 @@ class _Planner:
             return _NoKernel(f"{device.gpu.name} is {device.gpu.arch}, which is unsupported")
         if given.gate and given.out_dtype == "f32":
             return _NoKernel("there are no fused kernels for float32")
+        if given.gate and self._packed:
+            return _NoKernel("there are no fused kernels for 4-bit weights")
         if not (views.w.is_dense or views.w.is_transposed):
             return _NoKernel("w has gaps, and a copy of it would cost more than a kernel gains")
         # First try x as it is laid out. Failing that, a transposed x can be copied to K-major.
-        for operation in dict.fromkeys((given, replace(given, a_major="k"))):
-            layer = Layer(problem.n, problem.k, operation)
+        k_major = replace(given, a_major="k")
+        for operation in dict.fromkeys((k_major if self._packed else given, k_major)):
+            staged = problem.doing(operation)
+            chosen = _as_packed(staged, self._packed)
+            layer = Layer(problem.n, problem.k, chosen.operation)
             table = self._source.table(layer, device.gpu, self._may_compile)
             if table is None:
                 self.is_final = False
@@ -166,8 +208,7 @@ class _Planner:
                 if kernel.can_hang:
                     warnings.warn(_CAN_HANG, stacklevel=1)
                     return _NoKernel(_CAN_HANG)
-                chosen, function = problem.doing(operation), device.function(kernel)
-                reason = f"it is the fastest at {within}"
-                plan = KernelPlan(self._arrays, device, views, chosen, function)
+                reason, function = f"it is the fastest at {within}", device.function(kernel)
+                plan = KernelPlan(self._arrays, device, views, staged, function, chosen)
                 return Decision(Choice(str(chosen), "tiletune", span.config_id, reason), plan)
         return _NoKernel(f"nothing that was measured on {device.gpu.name} covers this size")

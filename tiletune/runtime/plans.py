@@ -20,7 +20,7 @@ from tiletune.runtime.device import Device
 from tiletune.runtime.operands import Views
 from tiletune.runtime.staging import realigned, stages_for
 
-_ALIGNMENT = 16
+ALIGNMENT = 16
 
 
 class LibraryPlan:
@@ -87,7 +87,7 @@ class DevicePlan(ABC):
         a_at, b_at, d_at = address(x), address(w), address(d)
         bias_at = 0 if bias is None else address(bias)
         a_scale_at, b_scale_at = (0, 0) if x_scale is None else (address(x_scale), address(w_scale))
-        if (a_at | b_at | d_at | bias_at | a_scale_at | b_scale_at) % _ALIGNMENT:
+        if (a_at | b_at | d_at | bias_at | a_scale_at | b_scale_at) % ALIGNMENT:
             self._queue_realigned(x, w, d, bias, x_scale, w_scale)
             return
         addresses = a_at, b_at, d_at, bias_at, a_scale_at, b_scale_at
@@ -104,7 +104,7 @@ class DevicePlan(ABC):
         arrays = self._arrays
         aligned = [
             each
-            if each is None or arrays.address(each) % _ALIGNMENT == 0
+            if each is None or arrays.address(each) % ALIGNMENT == 0
             else realigned(arrays, each)
             for each in given
         ]
@@ -115,18 +115,25 @@ class DevicePlan(ABC):
 
 class KernelPlan(DevicePlan):
     def __init__(
-        self, arrays: Arrays, device: Device, views: Views, problem: Problem, function: Function
+        self,
+        arrays: Arrays,
+        device: Device,
+        views: Views,
+        problem: Problem,
+        function: Function,
+        launched: Problem | None = None,
     ) -> None:
+        """With packed weights, `problem` has the dequantised ones, and `launched` the packed."""
         workspace_bytes = function.launch.workspace_bytes(problem)
         super().__init__(arrays, device, views, problem, problem.scale_shapes, workspace_bytes)
-        self._function = function
+        self._function, self._launched = function, launched or problem
         self._launcher: Launcher | None = None
 
     def _launch(self, addresses: tuple[int, ...], stream: int) -> None:
         if self._launcher:
             self._launcher.set_addresses(addresses)
         else:
-            self._launcher = Launcher(self._function, self._problem, Addresses(*addresses), {})
+            self._launcher = Launcher(self._function, self._launched, Addresses(*addresses), {})
         self._launcher.launch(stream)
 
 
@@ -157,7 +164,7 @@ class CublasLtPlan(DevicePlan):
             # The handle and the algorithm outlive any green context that this call is in.
             with self._device.entered(primary=True):
                 matmul = LtMatmul(self._device.cublas_lt, self._problem, Addresses(*addresses), {})
-                self._algorithm = next(iter(matmul.candidates(1, _ALIGNMENT)), None)
+                self._algorithm = next(iter(matmul.candidates(1, ALIGNMENT)), None)
             if self._algorithm is None:
                 raise NotFoundError(
                     f"cuBLAS cannot do {self._asked}, and no kernel has been measured for it: "

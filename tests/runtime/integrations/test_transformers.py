@@ -255,5 +255,5 @@ def test_other_quantized_layers_are_named(fp8_layer):
         report = tiletune.patch(torch.nn.Sequential(other_blocks, packed))
     assert report == [] and report.left_alone == {
         "FP8Linear: no kernel takes this form of FP8": ["0"],
-        "Module: no kernel takes 4-bit or other integer weights": ["1"],
+        "Module: its integer weights are in no form that `patch` can pack": ["1"],
     }

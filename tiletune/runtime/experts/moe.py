@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from tiletune.runtime.arrays.interface import Array
+from tiletune.runtime.arrays.libraries import arrays_of
 from tiletune.runtime.experts.calls import layer_decision, run_layer
-from tiletune.runtime.matmul import arrays_of
 from tiletune.runtime.planner import Choice
 
 

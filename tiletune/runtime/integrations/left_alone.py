@@ -2,24 +2,29 @@
 
 import warnings
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
+from tiletune.runtime.integrations.four_bit import TunedFourBit
 from tiletune.workloads.models.torch_module import kind_of_matrices, original_class, weights_of
 
 # `patch` warns if it takes less than this share of the bytes of the model's matrices.
 _LEAST_SHARE = 0.1
 
 
-def report_left_alone(model: Any) -> dict[str, list[str]]:
-    """Returns the modules' names by the reason, and warns if they are nearly the whole model."""
+def report_left_alone(model: Any, refused: Mapping[str, str]) -> dict[str, list[str]]:
+    """Returns the modules' names by the reason, and warns if they are nearly the whole model.
+
+    `refused` says, by name, why `pack` did not take a 4-bit layer.
+    """
     names, sizes, taken = defaultdict(list), Counter[str](), 0
     for name, module in model.named_modules():
-        if weights_of(module):
+        if weights_of(module) or isinstance(module, TunedFourBit):
             taken += _bytes(module)
         elif kind := kind_of_matrices(module):
-            reason = f"{kind}: {_why(name, module)}"
+            reason = f"{kind}: {refused.get(name) or _why(name, module)}"
             names[reason].append(name)
             sizes[reason] += _bytes(module)
     total = taken + sizes.total()
@@ -49,7 +54,7 @@ def _why(name: str, module: Any) -> str:
     if is_stack and "expert" in f"{name} {type(module).__name__}".lower():
         return "no kernel runs expert layers"
     if not all(each.is_floating_point() or each.is_complex() for each in matrices):
-        return "no kernel takes 4-bit or other integer weights"
+        return "its integer weights are in no form that `patch` can pack"
     if any(each.itemsize == 1 for each in matrices):
         return "no kernel takes this form of FP8"
     if original_class(module) is torch.nn.Linear:

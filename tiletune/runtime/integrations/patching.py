@@ -7,19 +7,26 @@ from typing import Any, TypeVar
 
 import torch
 
+from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.dense import GATE_TERMS, Dense, as_dense
+from tiletune.model.kinds.dense import GATE_TERMS, Dense
 from tiletune.model.layer import KernelRange, Layer
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import View
 from tiletune.runtime.decisions import current_source
 from tiletune.runtime.device import device_at
 from tiletune.runtime.integrations.classes import restore
+from tiletune.runtime.integrations.four_bit import (
+    pack_layer,
+    resume_decompression,
+    suspend_decompression,
+    unpack_layer,
+)
 from tiletune.runtime.integrations.fusion.fusing import fuse_model, separate_weights
 from tiletune.runtime.integrations.layers import tune_layer
 from tiletune.runtime.integrations.left_alone import report_left_alone
 from tiletune.runtime.operands import Views, problem_of
-from tiletune.workloads.models.torch_module import ModuleGemm, gemms_of, weights_of
+from tiletune.workloads.models.torch_module import ModuleGemm, four_bit_layers, gemms_of, weights_of
 
 _Item = TypeVar("_Item")
 
@@ -54,8 +61,9 @@ class PatchReport(list[_Item]):
 def patch(model: Any, *, fuse: bool = False, fuse_gate: bool = False) -> PatchReport[PatchedLayers]:
     """Makes a model's linear layers call `linear`, and loads the kernels of those on a GPU.
 
-    It takes nn.Linear, and Transformers' Conv1D and FP8 layers, but no subclass of these. It warns
-    if they are under a tenth of the bytes of the model's matrices.
+    It takes nn.Linear, Transformers' Conv1D and FP8 layers, and the 4-bit layers of
+    compressed-tensors and of GPTQModel's torch backend, but no subclass of these. It warns if they
+    are under a tenth of the bytes of the model's matrices.
 
     Args:
         model: A `torch.nn.Module`. It is changed in place, and keeps one copy of its weights.
@@ -68,17 +76,28 @@ def patch(model: Any, *, fuse: bool = False, fuse_gate: bool = False) -> PatchRe
         if not isinstance(value, bool):
             raise InputError(f"{name} is {value!r:.60}: give True or False")
     report = PatchReport[PatchedLayers]()
-    report.left_alone = report_left_alone(model)
-    taken = list(filter(weights_of, modules))
-    if any(module.weight.is_cuda for module in taken):
+    taken, four_bit = list(filter(weights_of, modules)), list(four_bit_layers(model))
+    held = [getattr(module, form.names[1]) for _, module, form in four_bit]
+    if any(each.is_cuda for each in (*held, *(module.weight for module in taken))):
         # A bundle that cannot be opened must leave the model as it was.
         current_source()
+    refused = {}
+    for name, module, form in four_bit:
+        try:
+            pack_layer(module, form)
+        except InputError as error:
+            refused[name] = str(error)
+    suspend_decompression(model)
+    report.left_alone = report_left_alone(model, refused)
     for module in taken:
         tune_layer(module)
     report.not_fused = fuse_model(model, fuse_gate) if fuse or fuse_gate else {}
     found: defaultdict[tuple[Layer, int | None], list[str]] = defaultdict(list)
     for gemm in gemms_of(model):
         found[_layer_of(gemm)] += gemm.names
+    for name, module, form in four_bit_layers(model):
+        if name not in refused:
+            found[form.layer, torch_arrays.view(module.tiletune_data).device].append(name)
     report += [PatchedLayers(str(key[0]), names, _load(*key)) for key, names in found.items()]
     return report
 
@@ -91,6 +110,8 @@ def unpatch(model: Any) -> None:
     """
     for module in _modules(model):
         separate_weights(module)
+        unpack_layer(module)
+        resume_decompression(module)
         restore(module)
 
 
@@ -115,12 +136,15 @@ def _layer_of(gemm: ModuleGemm) -> tuple[Layer, int | None]:
 def _load(layer: Layer, index: int | None) -> Sequence[KernelRange]:
     if index is None:
         return []
-    device, operation = device_at(index), as_dense(layer.operation)
+    device, operation = device_at(index), layer.operation
     table = current_source().table(layer, device.gpu, may_compile=True)
     assert table
     for kernel in table.kernels.values():
         device.function(kernel)
-    if operation.gate:
+    if not isinstance(operation, Dense):
+        # The fallback's kernel, which a graph capture could not compile.
+        current_source().gate_cubin(device.gpu, may_compile=device.gpu.arch in ARCHITECTURES)
+    elif operation.gate:
         # The plain product runs wherever no fused kernel won.
         _load(layer._replace(operation=operation.without(*GATE_TERMS)), index)
     return table.spans

@@ -9,7 +9,9 @@ from tiletune.model.errors import InputError
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.decisions import decision_for
+from tiletune.runtime.integrations.packed_op import packed_linear
 from tiletune.runtime.operands import terms_of
+from tiletune.runtime.packing.weights import PackedWeights
 
 _OP = "tiletune::linear"
 
@@ -31,13 +33,17 @@ def linear(
 
     Args:
         x: The input, [..., K].
-        w: The weights, [N, K].
+        w: The weights, [N, K], or 4-bit ones from `pack`.
         bias: An optional [N].
         x_scale: For FP8, the scales of `x`, as for `matmul`.
         w_scale: For FP8, the scales of `w`, as for `matmul`.
         activation: A gated activation, as for `matmul`.
         fast_accum: For FP8, allows fast accumulation, as for `matmul`.
     """
+    if type(w) is PackedWeights:
+        if x_scale is not None or w_scale is not None or fast_accum is not False:
+            raise InputError("x_scale, w_scale and fast_accum are for FP8, not for packed weights")
+        return packed_linear(x, w, bias, activation)
     if not isinstance(x, torch.Tensor) or not isinstance(w, torch.Tensor):
         raise InputError(f"x and w must be tensors, not {type(x).__name__} and {type(w).__name__}")
     # PyTorch's dispatcher is a third of a call's cost, and only tracing needs it.

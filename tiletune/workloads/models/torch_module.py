@@ -9,7 +9,10 @@ from torch import nn
 from torch.nn.utils.parametrize import ParametrizationList
 
 from tiletune.model.kinds.dense import SCALE_BLOCK
+from tiletune.model.layer import Layer
+from tiletune.model.problem import parse_shape
 from tiletune.workloads.call import Call
+from tiletune.workloads.models.four_bit_modules import FourBitForm, four_bit_form
 from tiletune.workloads.tally import Tally
 
 _TYPES = {
@@ -85,6 +88,13 @@ def weights_of(module: Any) -> LayerWeights | None:
     return LayerWeights(weight, bias) if is_taken else None
 
 
+def four_bit_layers(model: Any) -> Iterator[tuple[str, Any, FourBitForm]]:
+    """The name, the module and the form of each 4-bit layer that `patch` can pack."""
+    for name, module in model.named_modules():
+        if form := four_bit_form(module, class_path(module)):
+            yield name, module, form
+
+
 def gemms_of(model: Any) -> Iterator[ModuleGemm]:
     """What the model runs once it is patched, in a call that wants no gradient."""
     fused: set[Any] = set()
@@ -124,7 +134,14 @@ def read_module(model: Any, tokens: Sequence[int], tally: Tally) -> None:
         if gemm.first.weight.dtype in _TYPES:
             layers.setdefault(_call_of(gemm, tally), []).append("+".join(map(_role, gemm.names)))
             listed.update(gemm.names)
+    packed: dict[Layer, list[str]] = {}
+    for name, _, form in four_bit_layers(model):
+        packed.setdefault(form.layer, []).append(_role(name))
+        listed.add(name)
     for count in tokens:
+        for layer, roles in packed.items():
+            m, _, _ = parse_shape((count, layer.n, layer.k))
+            tally.add_problem(layer.at(m), len(roles), tuple(roles))
         for call, roles in layers.items():
             tally.add(0, call._replace(m=count), len(roles), tuple(roles))
     others = (module for name, module in model.named_modules() if name not in listed)

@@ -1,0 +1,116 @@
+"""Gives a 4-bit layer packed weights in place of its codes, and takes them back."""
+
+from dataclasses import replace
+from functools import partial
+from types import MethodType
+from typing import Any
+
+import torch
+
+from tiletune.model.kinds.mixed_input import as_mixed_input
+from tiletune.runtime.arrays import torch_arrays
+from tiletune.runtime.arrays.interface import Array
+from tiletune.runtime.integrations.classes import mix_in, restore
+from tiletune.runtime.integrations.packed_op import packed_linear
+from tiletune.runtime.packing.checkpoints import stored_codes
+from tiletune.runtime.packing.conversions import zeros
+from tiletune.runtime.packing.pack import pack
+from tiletune.runtime.packing.weights import PackedWeights, layer_of
+from tiletune.workloads.models.four_bit_modules import FourBitForm
+
+# compressed-tensors' hook, which decompresses a whole model at its first call.
+_HOOK = "ct_decompress_hook"
+
+
+class TunedFourBit(torch.nn.Module):  # type: ignore[misc]
+    """Its scales and zero points stay as they were. Only the codes are not kept twice."""
+
+    tiletune_four_bit: FourBitForm
+
+    def forward(self, input: Array) -> Array:
+        n, k, operation = self.tiletune_layer
+        weights = PackedWeights(self.tiletune_data, n, k, operation, self.tiletune_order)
+        dtype, bias = self.tiletune_dtype, self.bias
+        bias = None if bias is None else bias.to(dtype)
+        return packed_linear(input.to(dtype), weights, bias, None).to(input.dtype)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[prefix + self.tiletune_four_bit.names[0]] = _codes(self)
+
+    def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
+        form = self.tiletune_four_bit
+        unpack_layer(self)
+        self._load_from_state_dict(*arguments, **keywords)
+        pack_layer(self, form)
+
+
+def pack_layer(module: Any, form: FourBitForm) -> None:
+    """Raises InputError, and changes nothing, if `pack` refuses its tensors."""
+    if isinstance(module, TunedFourBit):
+        return
+    weights = pack({name: getattr(module, name, None) for name in form.names}, form.settings)
+    name, packed = form.names[0], weights.operation
+    was_parameter = isinstance(getattr(module, name), torch.nn.Parameter)
+    delattr(module, name)
+    mix_in(module, TunedFourBit)
+    module.register_buffer("tiletune_data", weights.data, persistent=False)
+    module.register_buffer("tiletune_order", weights.order, persistent=False)
+    # The tensors may have zero points that the config denies.
+    operation = replace(packed, epilogue=form.layer.operation.epilogue)
+    module.tiletune_four_bit = form._replace(layer=form.layer._replace(operation=operation))
+    module.tiletune_layer, module.tiletune_was_parameter = layer_of(weights), was_parameter
+    module.tiletune_dtype = torch_arrays.dtype(packed.dtype)
+    module.tiletune_hidden = _hide_from_compressed_tensors(module)
+
+
+def unpack_layer(module: Any) -> None:
+    if not isinstance(module, TunedFourBit):
+        return
+    codes, name, hidden = _codes(module), module.tiletune_four_bit.names[0], module.tiletune_hidden
+    was_parameter = module.tiletune_was_parameter
+    del module.tiletune_data, module.tiletune_order
+    restore(module)
+    module.__dict__.update(hidden)
+    if was_parameter:
+        module.register_parameter(name, torch.nn.Parameter(codes, requires_grad=False))
+    else:
+        module.register_buffer(name, codes)
+
+
+def suspend_decompression(model: Any) -> None:
+    """Removes the hook if nothing is left for it. Otherwise it passes over the packed layers."""
+    handle = vars(model).get(_HOOK)
+    if not handle or not any(isinstance(each, TunedFourBit) for each in model.modules()):
+        return
+    model.tiletune_hook = model._forward_pre_hooks[handle.id]
+    if not any(hasattr(each, "quantization_scheme") for each in model.modules()):
+        vars(model).pop(_HOOK).remove()
+
+
+def resume_decompression(model: Any) -> None:
+    hook = vars(model).pop("tiletune_hook", None)
+    if hook and _HOOK not in vars(model):
+        setattr(model, _HOOK, model.register_forward_pre_hook(hook))
+
+
+def _hide_from_compressed_tensors(module: Any) -> dict[str, Any]:
+    """Its scheme marks a layer for decompression, and it gives each a `forward` of its own."""
+    own = vars(module)
+    if "quantization_scheme" not in own:
+        return {}
+    hidden = {"quantization_scheme": own.pop("quantization_scheme")}
+    for name, value in list(own.items()):
+        if isinstance(value, MethodType) and value.__code__.co_name == "quantized_forward":
+            hidden[name], own[name] = value, MethodType(TunedFourBit.forward, module)
+    return hidden
+
+
+def _codes(module: Any) -> Array:
+    """The tensor that the packed weights took the place of."""
+    (n, k, operation), data = module.tiletune_layer, module.tiletune_data
+    layout = as_mixed_input(operation).layout
+    codes = layout.unpack(data, n, k, partial(zeros, torch_arrays, data)).codes
+    if (order := module.tiletune_order) is not None:
+        codes = codes[:, order.argsort()]
+    return stored_codes(torch_arrays, codes, module.tiletune_four_bit.settings["quant_method"])

@@ -1,0 +1,1 @@
+"""4-bit weights: reading checkpoints, and what runs where no tuned kernel does."""
