@@ -20,7 +20,7 @@ class Size(NamedTuple):
     trials: int
 
 
-def sizes(shapes: Iterable[str], trials: int, **variant: str) -> list[Size]:
+def sizes(shapes: Iterable[str], trials: int, **variant: str | int) -> list[Size]:
     return [Size(shape, variant, trials) for shape in shapes]
 
 
@@ -48,6 +48,12 @@ _OTHER_SHAPES = (
     *("64x10240x8192", "256x4096x12288", "512x24576x4096"),
     *("1024x8192x3584", "2048x5120x1280", "4096x768x3072"),
 )
+_INT4: Variant = {"kind": "mixed_input", "weights": "int4", "group_size": 128}
+
+
+def _four_bit(*tokens: int) -> list[str]:
+    return [f"{m}x{layer}" for layer in ("6144x4096", "4096x14336", "28672x4096") for m in tokens]
+
 
 SETS: dict[str, list[Size]] = {
     "suite": sizes(_suite(), 128),
@@ -62,6 +68,8 @@ SETS: dict[str, list[Size]] = {
     "gate": sizes(_GATE_UP, 64, epilogue="swiglu"),
     "gate-f16": sizes(_GATE_UP, 64, dtype="f16", epilogue="swiglu"),
     "gate-fp8": sizes(_GATE_UP, 64, dtype="e4m3", epilogue="row_scales+swiglu"),
+    "int4-decode": sizes(_four_bit(1, 16), 96, **_INT4),
+    "int4-prefill": sizes(_four_bit(128, 1024, 4096), 48, **_INT4),
 }
 
 

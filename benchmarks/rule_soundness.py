@@ -56,7 +56,28 @@ _SM90_GATED: KnobChoices = {
 _EVERY_TERM = "alpha,beta,bias"
 _SM90_SHAPES = ("2048x2048x2048", "3000x5000x1000")
 
+_SM90_MIXED: KnobChoices = {
+    "tile_m": (64, 128, 192, 256),
+    "tile_n": (8, 16, 24, 40, 64, 104),
+    "tile_k": (64, 128, 256, 512),
+    "atom_layout": ("1x1x1", "1x1x3", "1x1x4", "2x1x1", "2x1x2", "3x1x1", "3x1x2", "4x1x1"),
+    "stages": (1, 2, 3, 4, 12),
+    "cluster": ("1x1x1", "2x1x1", "4x1x1", "1x1x2", "1x1x3", "1x1x8"),
+    "prefetch": (0, 4),
+}
+_MIXED_VARIANTS: dict[str, Variant] = {
+    "int4": {"weights": "int4", "group_size": 128},
+    "zero-points": {"weights": "int4", "group_size": 32, "zero_points": True, "dtype": "f16"},
+    "mxfp4": {"weights": "mxfp4", "epilogue": "bias"},
+}
+
 SAMPLES = {
+    **{
+        f"mixed-{name}": Sample(
+            "sm90_mixed", 100, ("77x9001x2880",), _SM90_MIXED, {"kind": "mixed_input"} | variant
+        )
+        for name, variant in _MIXED_VARIANTS.items()
+    },
     "sm90": Sample("sm90", 1000, _SM90_SHAPES, {"swizzle": _SWIZZLES}, {}),
     # The values that a job searches when tiles are few, and those that only --set reaches.
     "sm90-split": Sample(
