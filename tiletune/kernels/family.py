@@ -60,6 +60,8 @@ class Family(ABC):
     files: Mapping[str, bytes] = MappingProxyType({})
     # About how long one core takes to compile a config.
     compile_s = 0.75
+    # The trials that a size gets by default, for a family that is too slow to compile for more.
+    usual_trials: int | None = None
     # Whether a config may give another binary, or another compile error, at each size.
     compiles_by_size = False
     # Whether its default config runs before any other, for the winner to be compared with.

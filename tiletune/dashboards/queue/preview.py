@@ -44,7 +44,7 @@ def _predict(job: ResolvedJob) -> tuple[int | None, float | None]:
     if job.ray:
         # A cluster's GPUs and cores are unknown until the job joins it.
         return None, job.time_s
-    limit, share = trial_limit(job, 0), _valid_share(job, next(iter(job.sizes)))
+    limit, share = trial_limit(job, job.family, 0), _valid_share(job, next(iter(job.sizes)))
     spaces = [each[0] for each in job.spaces.values()]
     counts = [min(limit, round(share * space.size)) for space in spaces]
     compilers = max(1, job.cpus - len(job.target.gpus))

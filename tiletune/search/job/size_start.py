@@ -29,7 +29,8 @@ def start_size(job: RunningJob, screener: Screener, problem: Problem, is_due: bo
     if not is_due or job.resolved.strategy != "guided" or not candidates.left:
         return SizeStart(candidates, Starts())
     known = job.read(partial(similar_sizes, scope=scope))
-    starts = starts_of(candidates, problem, scope.arch, known, trial_limit(job.resolved, 0))
+    trials = trial_limit(job.resolved, candidates.space.family, 0)
+    starts = starts_of(candidates, problem, scope.arch, known, trials)
     # With a time limit on few cores, most would still be compiling when the search has to end.
     for config in starts.opening.configs[: job.cpus.size + 1] if scope.gpu else ():
         job.compile(config, scope)

@@ -5,6 +5,7 @@ import sys
 import time
 from dataclasses import dataclass, field
 
+from tiletune.kernels.family import Family
 from tiletune.search.job.spec.resolved_job import ResolvedJob
 
 # These first trials are always waited for, however short the time. They are the strategy's best
@@ -19,10 +20,10 @@ _QUEUED_PER_GPU = 8
 _MOST_QUEUED_PER_GPU, _FINISHED_PER_QUEUED = 48, 8
 # Several configs wait for one compile, and a GPU takes them in batches.
 _AHEAD_PER_CPU, _AHEAD_PER_GPU = 16, 192
-_ROUNDS, _LEAST_ROUND = 4, 4
+_ROUNDS, _SLOW_ROUNDS, _LEAST_ROUND = 4, 2, 4
 
 
-def trial_limit(resolved: ResolvedJob, left_compiled: int) -> int:
+def trial_limit(resolved: ResolvedJob, family: Family, left_compiled: int) -> int:
     """The trials for each size. The default adds the configs that a job with no GPU compiled."""
     if resolved.trials is not None:
         return resolved.trials
@@ -31,7 +32,7 @@ def trial_limit(resolved: ResolvedJob, left_compiled: int) -> int:
     if not resolved.target.gpus:
         return _TRIALS_WITHOUT_GPU
     shared = _JOB_TRIALS // len(resolved.sizes)
-    return left_compiled + max(_FEWEST_TRIALS, min(_MOST_TRIALS, shared))
+    return left_compiled + (family.usual_trials or max(_FEWEST_TRIALS, min(_MOST_TRIALS, shared)))
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Budget:
     ends_at: float = math.inf
     # Whether even a small budget is spent in rounds, so that later ones learn from the first.
     in_rounds: bool = False
+    # A family that is slow to compile has fewer and larger rounds, which keep the cores busy.
+    is_slow_to_compile: bool = False
     # Whether the strategy learns nothing from outcomes, so that it may propose far ahead of them.
     runs_ahead: bool = False
     asked: int = 0
@@ -59,7 +62,8 @@ class Budget:
             return _AHEAD_PER_CPU * cpus + _AHEAD_PER_GPU * gpus
         earned = min(self.finished // _FINISHED_PER_QUEUED, _MOST_QUEUED_PER_GPU * gpus)
         room = cpus + max(1, _QUEUED_PER_GPU * gpus, earned)
-        one_round = max(self.trials // _ROUNDS, _LEAST_ROUND, 2 * gpus)
+        rounds = _SLOW_ROUNDS if self.is_slow_to_compile else _ROUNDS
+        one_round = max(self.trials // rounds, _LEAST_ROUND, 2 * gpus)
         return min(room, one_round) if self.in_rounds else room
 
     def begin(self, config_id: str) -> None:
