@@ -1,7 +1,6 @@
 """The bench on a real GPU: verify, then time."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from math import ceil, inf
 from pkgutil import resolve_name
@@ -224,7 +223,7 @@ class CupyBench:
         samples = time_replays(self.stream, [replay])
         if best_us is None or samples[0] < _CLEAR_LOSER * best_us:
             samples += time_replays(self.stream, [replay] * (_SEARCH_SAMPLES - 1))
-        timed = [replace(workload.random_case, operands=operands) for operands in checked]
+        timed = list(map(workload.case_of, checked))
         if workload.is_in_place:
             failure = self._check_in_graph(kernel, timed, tile)
         else:

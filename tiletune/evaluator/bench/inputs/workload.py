@@ -1,7 +1,7 @@
 """The inputs, references and baseline of one problem, made once and used for every config."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tiletune.evaluator.backends.backend import Call
@@ -44,7 +44,7 @@ class BenchWorkload:
     """
 
     problem: Problem
-    # Sets of arrays with the same values. Timing rotates through them to keep L2 cold.
+    # Sets of arrays, as a rule with the same values. Timing rotates through them to keep L2 cold.
     rotation: Sequence[LaunchArrays]
     # A kernel must pass all of them.
     cases: list[Case]
@@ -54,6 +54,10 @@ class BenchWorkload:
     bytes: int
     # Whether the kernel reads an output, so that a second launch gives another result.
     is_in_place = False
+
+    def case_of(self, operands: LaunchArrays) -> Case:
+        """What one set of the rotation must give."""
+        return replace(self.random_case, operands=operands)
 
     def baseline_calls(self) -> list[Call]:
         """One for each set of the rotation, or none if no library can do the problem."""
