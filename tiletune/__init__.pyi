@@ -32,6 +32,7 @@ from tiletune.runtime.decisions import use_kernels as use_kernels
 from tiletune.runtime.experts.moe import moe as moe
 from tiletune.runtime.experts.moe import which_moe_kernel as which_moe_kernel
 from tiletune.runtime.exporting import export_bundle as export_bundle
+from tiletune.runtime.integrations.grouped_mm import grouped_mm as grouped_mm
 from tiletune.runtime.integrations.patching import patch as patch
 from tiletune.runtime.integrations.patching import unpatch as unpatch
 from tiletune.runtime.integrations.pytorch import linear as linear

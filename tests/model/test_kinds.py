@@ -21,7 +21,7 @@ def test_the_stored_form_leaves_out_defaults(operation, text):
 
 
 @pytest.mark.parametrize(
-    ("kind", "text"), [("experts", '{"top_k": 8}'), ("dense", '{"weights": "int4"}')]
+    ("kind", "text"), [("attention", '{"heads": 8}'), ("dense", '{"weights": "int4"}')]
 )
 def test_what_a_later_release_stored_is_kept_and_not_misread(kind, text):
     operation = read_operation(kind, text)

@@ -1,7 +1,6 @@
 import pytest
 
 from tiletune import InputError
-from tiletune.model.kinds import all_options
 from tiletune.model.kinds.experts import Experts
 from tiletune.model.kinds.mixed_input import MixedInput
 from tiletune.model.problem import Problem
@@ -58,8 +57,3 @@ def test_four_bit_weights_are_the_type_of_b():
 def test_options_that_do_not_go_together(kind, options, cause):
     with pytest.raises(InputError, match=cause):
         kind.parse(**options)
-
-
-def test_a_kind_that_no_family_serves_has_no_flags():
-    assert not all_options().keys() & {"experts", "top_k"}
-    assert "experts" not in all_options()["kind"].choices

@@ -4,7 +4,29 @@ import math
 
 import torch
 
+import tiletune
+from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.evaluator.compiler import compile_source
+from tiletune.kernels import families_for
+from tiletune.model.layer import KernelRange, Layer
+from tiletune.runtime import device
+from tiletune.runtime.bundle import BuiltKernel, Bundle, Table, write_bundle
+
 ROUTINGS = ("uniform", "one expert", "repeated", "elsewhere", "none here")
+SMALL = {"tile_n": 16, "stages": 3, "down_tile_m": 64, "down_tile_n": 16, "down_stages": 3}
+
+
+def use_one_config(folder, problem, last=2**20):
+    """Loads a bundle in which a small config serves this layer, from 1 token to `last`."""
+    [family], model = families_for(problem.operation), device.find_gpus([0])[0].model
+    config = family.config(**SMALL)
+    kernel = family.kernel(config, "sm90", problem.operation)
+    cubin = compile_source(kernel.source, "sm90", BinaryCache.from_environment())[0]
+    built = BuiltKernel(family.name, config.knobs, cubin, kernel.launch)
+    table = Table([KernelRange(1, last, config.id)], {config.id: built})
+    with (folder / "bundle").open("wb") as file:
+        write_bundle(Bundle(model.name, model.sm_count, {Layer.of(problem): table}), file)
+    tiletune.use_kernels(folder / "bundle")
 
 
 def routing(kind, tokens, top_k, experts, device="cpu"):

@@ -151,7 +151,7 @@ def _script(runnable):
         return ACTS[runnable.launch.threads - 1], float(runnable.launch.ctas)
     act, _, time_us = runnable.launch.entry.rpartition("_")
     # A built-in kernel is said to be the faster, the more shared memory it takes.
-    return (act, float(time_us)) if act else ("sound", 1e7 / runnable.launch.shared_bytes)
+    return (act, float(time_us)) if act in ACTS else ("sound", 1e7 / runnable.launch.shared_bytes)
 
 
 def install(patch, folder, count=1, cublas_us=CUBLAS_US):

@@ -98,8 +98,11 @@ def test_a_job_takes_only_the_layers_that_a_family_serves(four_bit_experts, read
     nvfp4 = {"m": 1, "n": 64, "k": 64, "kind": "mixed_input", "weights": "nvfp4"}
     with pytest.raises(tiletune.InputError, match="only nvfp4 weights"):
         tiletune.tune(read([nvfp4]))
-    with pytest.raises(tiletune.InputError, match="only expert layers"):
-        tiletune.tune(read([{"m": 1, "n": 64, "k": 64, "experts": "8", "top_k": 2.0}]))
+    layer = {"m": 1, "n": 64, "k": 64, "experts": "8", "top_k": 2.0}
+    with pytest.raises(tiletune.InputError, match="only expert layers with mxfp4"):
+        tiletune.tune(read([layer | {"weights": "mxfp4"}]))
+    [spaces] = resolve(JobSpec(list(_sizes([read([layer])], {})), arch="sm90")).spaces.values()
+    assert [space.family.name for space in spaces] == ["sm90_experts"]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 
 from tiletune.model.kinds.dense import SCALE_BLOCK
+from tiletune.workloads.models.torch_activations import activate
 
 Tensor = Any
 
@@ -17,7 +18,6 @@ _GROUPED_GEMM_MOST_GROUPS = 1023
 _ALIGNMENT = 16
 # The most weights that are copied at once.
 _CHUNK_ELEMENTS = 2**28
-_OAI_SLOPE = 1.702
 
 
 class LayerTensors(NamedTuple):
@@ -34,17 +34,29 @@ class LayerTensors(NamedTuple):
     w2_scale: Tensor = None
 
 
-def has_grouped_gemm(given: LayerTensors) -> bool:
-    """Whether PyTorch has a kernel for it. Otherwise `_grouped_mm` synchronises."""
-    x, weights = given.x, (given.w13, given.w2)
-    if not (x.is_cuda and torch.version.cuda and hasattr(torch, "_grouped_mm")):
+def has_grouped_gemm_for(groups: int, *extents: int, device: Any = None) -> bool:
+    """Whether PyTorch has a kernel for bf16 of these sizes. If not, `_grouped_mm` synchronises."""
+    if not (torch.version.cuda and torch.cuda.is_available() and hasattr(torch, "_grouped_mm")):
         return False
     return (
-        torch.cuda.get_device_capability(x.device)[0] in _GROUPED_GEMM_MAJORS
-        and len(given.w13) <= _GROUPED_GEMM_MOST_GROUPS
-        and all(w.dtype == torch.bfloat16 and w.is_contiguous() for w in weights)
-        and all((w.shape[2] * w.itemsize | w.data_ptr()) % _ALIGNMENT == 0 for w in weights)
+        torch.cuda.get_device_capability(device)[0] in _GROUPED_GEMM_MAJORS
+        and groups <= _GROUPED_GEMM_MOST_GROUPS
+        and all(extent * torch.bfloat16.itemsize % _ALIGNMENT == 0 for extent in extents)
     )
+
+
+def has_grouped_gemm(given: LayerTensors) -> bool:
+    weights = given.w13, given.w2
+    return (
+        all(w.is_cuda and w.dtype == torch.bfloat16 and w.is_contiguous() for w in weights)
+        and all(w.data_ptr() % _ALIGNMENT == 0 for w in weights)
+        and has_grouped_gemm_for(*given.w2.shape, device=given.w2.device)
+    )
+
+
+def grouped_gemm(rows: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
+    """`weights` is [groups, N, K]."""
+    return torch._grouped_mm(rows, weights.transpose(1, 2), offs=ends)
 
 
 def expert_layer(
@@ -66,26 +78,6 @@ def expert_layer(
     return (terms * weights[:, None]).view(tokens, top_k, -1).sum(1).to(x.dtype)
 
 
-def activate(products: Tensor, activation: str, limit: float) -> Tensor:
-    if activation in _PLAIN:
-        return _PLAIN[activation](products)
-    gate, up = products.chunk(2, -1)
-    if activation in ("swiglu_clamped", "swiglu_oai"):
-        gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
-    if activation == "swiglu_oai":
-        return gate * torch.sigmoid(_OAI_SLOPE * gate) * (up + 1)
-    return _PLAIN[{"geglu": "gelu", "geglu_tanh": "gelu_tanh"}.get(activation, "silu")](gate) * up
-
-
-_PLAIN: dict[str, Any] = {
-    "silu": functional.silu,
-    "gelu": functional.gelu,
-    "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
-    "relu": functional.relu,
-    "relu2": lambda x: functional.relu(x).square(),
-}
-
-
 class _SortedRows:
     """A row for each pair of a token and an expert, sorted by expert. Pairs of none come last."""
 
@@ -99,7 +91,7 @@ class _SortedRows:
         self._expert_of_row = self._sorted_ids
 
     def multiply(self, rows: Tensor, weights: Tensor, scales: Tensor) -> Tensor:
-        return torch._grouped_mm(rows, weights.transpose(1, 2), offs=self._ends.int())
+        return grouped_gemm(rows, weights, self._ends.int())
 
     def with_bias(self, rows: Tensor, bias: Tensor) -> Tensor:
         if bias is None:

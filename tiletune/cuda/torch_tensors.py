@@ -11,10 +11,6 @@ import torch
 from tiletune.model.array_types import ARRAY_TYPES
 
 
-def has_gpu() -> bool:
-    return bool(torch.cuda.is_available())
-
-
 def torch_type(dtype: str) -> Any:
     return getattr(torch, ARRAY_TYPES[dtype].name)
 

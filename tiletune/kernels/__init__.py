@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tiletune.db.records import Scope
+from tiletune.kernels.experts.family import ExpertsFamily, GroupedFamily
 from tiletune.kernels.family import Family
 from tiletune.kernels.sm80.family import Sm80Family
 from tiletune.kernels.sm90.family import Sm90Family
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
     from tiletune.db.queries.outcomes import Outcomes
 
 # The first one that can serve a job is its default.
+_BUILT_IN = Sm90Family(), Sm80Family(), Sm90MixedFamily(), ExpertsFamily(), GroupedFamily()
 FAMILIES = Registry[Family](
-    {family.name: family for family in (Sm90Family(), Sm80Family(), Sm90MixedFamily())},
+    {family.name: family for family in _BUILT_IN},
     Plugins("tiletune.families"),
 )
 

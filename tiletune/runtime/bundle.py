@@ -19,6 +19,7 @@ from tiletune.model.kernel import Launch, Reduction
 from tiletune.model.kinds import KINDS
 from tiletune.model.kinds.dense import Dense
 from tiletune.model.kinds.experts import Experts
+from tiletune.model.kinds.grouped import Grouped
 from tiletune.model.layer import KernelRange, Layer
 
 FORMAT_VERSION = 3
@@ -143,7 +144,7 @@ def _table(stored: dict[str, Any], archive: ZipFile) -> tuple[Layer, Table]:
     kind = KINDS[stored.get("kind", Dense.kind)]
     layer = Layer(int(stored["n"]), int(stored["k"]), kind(**stored["operation"]))
     for kernel in kernels.values():
-        if isinstance(kernel.launch, Chain) != isinstance(layer.operation, Experts):
+        if isinstance(kernel.launch, Chain) != isinstance(layer.operation, Experts | Grouped):
             raise ValueError
         if isinstance(kernel.launch, Chain):
             kernel.launch.check(layer.at(1))

@@ -70,7 +70,8 @@ def shapes(
             `matmul` runs it with `activation`. A module is listed as `patch` would leave it with
             `fuse_gate`, and is not changed.
         **variant: The rest of the problem, such as `dtype`, as for `tune`. They fill
-            in what the file leaves out, and `dtype` also overrides a model's type.
+            in what the file leaves out, and `dtype` also overrides a model's type. `routing` is
+            that of every expert layer.
 
     Raises:
         InputError: The source cannot be read, or holds no GEMM that can be tuned.

@@ -8,8 +8,10 @@ from typing import Any
 from tiletune.model.errors import InputError
 from tiletune.model.kinds import why_left_out
 from tiletune.model.kinds.dense import GATE_TERMS, SCALE_TERMS, as_dense, parse_epilogue
+from tiletune.model.kinds.experts import Experts
 from tiletune.model.operation import OUTPUT_DTYPES
 from tiletune.model.problem import Problem, Variant
+from tiletune.model.routing import parse_routing
 from tiletune.workloads.call import Call, LeftOutError
 from tiletune.workloads.workload import Entry, Workload, entry_of
 
@@ -43,7 +45,11 @@ class Tally:
     def __init__(self, variant: Variant) -> None:
         # The word for a position in the notes: "line", or "item" in a JSON array.
         self.unit = "line"
-        asked = Problem.parse(None, **variant)
+        # It is for the expert layers, and the rest of `variant` for the dense ones.
+        self._routing = (
+            None if variant.get("routing") is None else parse_routing(variant["routing"])
+        )
+        asked = Problem.parse(None, **variant | {"routing": None})
         self.defaults: dict[str, Any] = asked.variant
         if kind := self.defaults.get("kind"):
             raise InputError(f"a workload lists dense GEMMs: give the {kind} kind a --shape")
@@ -73,6 +79,10 @@ class Tally:
             self.remark(line, caveat)
 
     def add_problem(self, problem: Problem, count: int, names: tuple[str, ...]) -> None:
+        if self._routing and isinstance(operation := problem.operation, Experts):
+            problem = problem.doing(
+                Experts.parse(**operation.settings | {"routing": self._routing})
+            )
         self._counts[problem] += count
         for name in names:
             if len(self._names[problem]) < _LISTED_NAMES:

@@ -164,11 +164,19 @@ def test_an_expert_layer_on_one_gpu(read, counted, options, layer):
 
 
 def test_the_shares_that_are_listed_and_tunable(read):
-    workload = read(MIXTRAL, tokens=[1])
-    dense, expert = 4096 * (32 * (6144 + 4096 + 8) + 128256), 32 * 3 * 4096 * 14336
-    shares = (1, 1, dense / (dense + 8 * expert), dense / (dense + 2 * expert))
+    assert {*vars(read(MIXTRAL, tokens=[1]).coverage).values()} == {1}
+    # No kernel takes so many experts.
+    workload = read(MIXTRAL | {"num_local_experts": 1025, "intermediate_size": 128}, tokens=[1])
+    dense, expert = 4096 * (32 * (6144 + 4096 + 1025) + 128256), 32 * 3 * 4096 * 128
+    shares = (1, 1, dense / (dense + 1025 * expert), dense / (dense + 2 * expert))
     assert tuple(vars(workload.coverage).values()) == pytest.approx(shares)
-    assert "Tunable: 4.0% of the bytes and 14.2% of the FLOPs." in workload.notes[0]
+    assert "Tunable: 3.7% of the bytes and 95.2% of the FLOPs." in workload.notes[0]
+
+
+def test_a_routing_is_that_of_the_expert_layers(read, counted):
+    listed = counted(read(MIXTRAL, tokens=[16], routing="skewed"))
+    assert listed["16x14336x4096 bf16, 8 experts, top 2, skewed routing"] == 32
+    assert listed["16x8x4096 bf16"] == 32
 
 
 @pytest.mark.parametrize(

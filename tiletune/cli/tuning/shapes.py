@@ -51,9 +51,11 @@ MODEL = [
     ),
     option("fuse_gate", bool, "Fuse a model's activation into its gate-up projections.", False),
 ]
+# An expert layer's own --expert-parallel is the same flag.
+MODEL_PROBLEM = [each for each in PROBLEM if each.name != "expert_parallel"]
 
 
-@with_options(*MODEL, *PROBLEM)
+@with_options(*MODEL, *MODEL_PROBLEM)
 def shapes(
     file: Annotated[
         str,

@@ -7,12 +7,13 @@ from typing import Annotated, Any
 import typer
 
 import tiletune
-from tiletune.cli.options import DB, OBJECTIVE, PROBLEM, WORKERS, JobArgument, option, with_options
+from tiletune.cli.options import DB, OBJECTIVE, WORKERS, JobArgument, option, with_options
 from tiletune.cli.output import JsonFlag
 from tiletune.cli.progress import progress_display
 from tiletune.cli.tuning.job_report import end_with
-from tiletune.cli.tuning.shapes import MODEL
+from tiletune.cli.tuning.shapes import MODEL, MODEL_PROBLEM
 from tiletune.model.errors import InputError
+from tiletune.model.kinds.experts import Experts
 from tiletune.model.settings import parse_settings
 
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -33,7 +34,7 @@ _DURATION: dict[str, Any] = {"callback": _parse_duration, "metavar": "90|5m|1h"}
 @with_options(
     *MODEL,
     option("kernel", str, "Tune your own kernel: see `tiletune init`.", metavar="FILE"),
-    *PROBLEM,
+    *MODEL_PROBLEM,
     option("arch", str, None, show_default="the GPU's, else sm90"),
     option("family", str, "The kernel family."),
     option("strategy", str, "guided (Bayesian optimisation), exhaustive, random or tpe.", "guided"),
@@ -74,7 +75,9 @@ def tune(
 ) -> None:
     """Search for the fastest config of each size, and store every outcome."""
     model = {each.name: options.pop(each.name) for each in MODEL}
-    variant = {each.name: options[each.name] for each in PROBLEM}
+    variant = {each.name: options[each.name] for each in MODEL_PROBLEM}
+    if not shapes and options["kind"] == Experts.kind:
+        options["expert_parallel"], model["expert_parallel"] = model["expert_parallel"], None
     if not shape and not shapes:
         raise InputError("give a size with --shape MxNxK, or a workload with --shapes FILE")
     if not shapes and any(model[each.name] is not each.default for each in MODEL):

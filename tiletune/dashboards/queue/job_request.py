@@ -13,8 +13,9 @@ from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import KnobChoices, chosen_values
 from tiletune.kernels.user.family import UserFamily
 from tiletune.model.errors import InputError
+from tiletune.model.kinds.experts import Experts
 from tiletune.model.objective import TIME, check_objective
-from tiletune.model.problem import Problem
+from tiletune.model.problem import Problem, Variant
 from tiletune.search.job.spec.job_spec import JobSpec, Size
 from tiletune.search.job.spec.resolved_job import MAX_PROBLEMS
 from tiletune.search.strategies.strategy import STRATEGIES
@@ -58,6 +59,12 @@ class JobRequest(OfKind):
     set: dict[Text, Values] = Field({}, description='Values to search, as in {"stages": [3, 4]}.')
     seed: int | None = Field(None, description="A new one, if it is left out.")
     remeasure: bool = Field(False, description="Run configs that already have an outcome.")
+
+    @property
+    def variant(self) -> Variant:
+        """`expert_parallel` is a model's, unless the shapes are of expert layers."""
+        variant = super().variant
+        return variant if variant["kind"] == Experts.kind else variant | {"expert_parallel": None}
 
     @field_validator("shape", mode="before", json_schema_input_type=str | list[str])
     @classmethod
@@ -116,7 +123,8 @@ def _check_options(asked: JobRequest) -> None:
     """Adds the options one by one, to find which is at fault."""
     given: dict[str, object] = {}
     for name, value in asked.variant.items():
-        given[name] = value
+        # In a workload, the routing is for its expert layers alone.
+        given[name] = None if name == "routing" and asked.workload is not None else value
         with blaming(name):
             Problem.parse(None, **given)
 
@@ -126,7 +134,8 @@ def _read_workload(asked: JobRequest) -> tuple[list[Size], list[str]]:
         include={"tokens", "tensor_parallel", "expert_parallel", "unfused", "fuse_gate"}
     )
     if asked.workload is None:
-        if name := next((name for name, value in model.items() if value), None):
+        misplaced = (name for name, value in model.items() if value and not asked.variant.get(name))
+        if name := next(misplaced, None):
             raise FieldError(name, f"{name} is for a workload that is a model's config.json")
         return [], []
     # The reader takes a file. This one is alone in its folder, so that nothing else can be read.
@@ -134,7 +143,7 @@ def _read_workload(asked: JobRequest) -> tuple[list[Size], list[str]]:
         path = Path(folder, "workload")
         path.write_text(asked.workload, "utf-8", errors="replace")
         try:
-            workload = shapes(path, **model, **asked.variant)
+            workload = shapes(path, **asked.variant | model)
         except InputError as error:
             message = str(error).replace(str(path), "the workload")
             at_fault = (name for name in model if f"--{name.replace('_', '-')}" in message)

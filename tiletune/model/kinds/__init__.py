@@ -6,16 +6,17 @@ from dataclasses import fields
 
 from tiletune.model.kinds.dense import Dense
 from tiletune.model.kinds.experts import Experts
+from tiletune.model.kinds.grouped import Grouped
 from tiletune.model.kinds.mixed_input import MixedInput
 from tiletune.model.kinds.opaque import Opaque
 from tiletune.model.operation import Operation, Option
 from tiletune.model.registry import Plugins, Registry
 
 KINDS = Registry[type[Operation]](
-    {each.kind: each for each in (Dense, MixedInput)}, Plugins("tiletune.kinds", named_by="kind")
+    {each.kind: each for each in (Dense, MixedInput, Experts, Grouped)},
+    Plugins("tiletune.kinds", named_by="kind"),
 )
-# The kinds that a workload lists beside dense GEMMs. One that has a family is in KINDS too, which
-# gives it flags and fields of the launch form.
+# The kinds that a workload lists beside dense GEMMs.
 LISTED_KINDS: dict[str, type[Operation]] = {each.kind: each for each in (Experts, MixedInput)}
 
 
@@ -23,7 +24,8 @@ def why_left_out(operation: Operation) -> str | None:
     """What of a workload's layer no built-in kernel runs, so that a job leaves it out."""
     if isinstance(operation, MixedInput):
         return operation.layout.obstacle
-    return "expert layers" if isinstance(operation, Experts) else None
+    obstacle = operation.obstacle if isinstance(operation, Experts) else None
+    return obstacle and f"expert layers with {obstacle.what}"
 
 
 def all_options() -> dict[str, Option]:

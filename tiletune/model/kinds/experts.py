@@ -20,6 +20,7 @@ from tiletune.model.sizes import Sizes
 GATED_ACTIVATIONS = ("swiglu", "geglu", "geglu_tanh", "swiglu_clamped", "swiglu_oai")
 PLAIN_ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "relu", "relu2")
 ACTIVATIONS = GATED_ACTIVATIONS + PLAIN_ACTIVATIONS
+ROUTING_HELP = "How tokens are spread over the experts: uniform, skewed, or a count for each."
 # The sort has a thread for each.
 MOST_EXPERTS = 1024
 
@@ -34,23 +35,20 @@ class Obstacle(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Experts(QuantizedWeights):
     kind = "experts"
+    workload = "tiletune.evaluator.bench.inputs.experts.layer_workload:ExpertsWorkload"
     baseline = "PyTorch"
 
     dtype: str = option("bf16", "The type of the inputs.", tuple(OUTPUT_DTYPES), parse_dtype)
     experts: int = option(1, "The experts on this GPU.")
-    top_k: int = option(1, "The experts that each token is routed to, on all GPUs together.")
     expert_parallel: int = option(1, "The GPUs that a layer's experts are dealt to.")
+    top_k: int = option(1, "The experts that each token is routed to, on all GPUs together.")
     activation: str = option("swiglu", "What stands between the two GEMMs.", ACTIVATIONS)
     epilogue: str = option(
         "none",
         "The terms of both GEMMs: bias, and for e4m3 row_scales or block_scales.",
         parse=parse_epilogue,
     )
-    routing: str = option(
-        "uniform",
-        "How tokens are spread over the experts: uniform, skewed, or each one's count of tokens.",
-        parse=parse_routing,
-    )
+    routing: str = option("uniform", ROUTING_HELP, parse=parse_routing)
 
     @classmethod
     def parse(cls, **given: Any) -> Self:
@@ -134,11 +132,14 @@ class Experts(QuantizedWeights):
         """With expert parallelism, this GPU's share under even routing."""
         return 2 * sizes.m * self.top_k * self.matrices * sizes.n * sizes.k // self.expert_parallel
 
+    def active_share(self, tokens: int) -> float:
+        """The share of this GPU's experts that get any of so many tokens, on average."""
+        picked = chances(self.loads, self.top_k)[: self.experts]
+        return float((1 - (1 - picked) ** tokens).mean())
+
     def touched_bytes(self, sizes: Sizes) -> int:
         """An expert that no token picks is not read."""
-        picked = chances(self.loads, self.top_k)[: self.experts]
-        active = float((1 - (1 - picked) ** sizes.m).mean())
-        share = {"w13": active, "w2": active}
+        share = dict.fromkeys(("w13", "w2"), self.active_share(sizes.m))
         operands = self.operands(sizes).items()
         return round(sum(each.bytes * share.get(name, 1) for name, each in operands))
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.arrays.libraries import arrays_of
-from tiletune.runtime.experts.calls import layer_decision, run_layer
+from tiletune.runtime.experts.calls import cached_decision, run_call
+from tiletune.runtime.experts.planner import decide_layer
 from tiletune.runtime.planner import Choice
 
 
@@ -54,7 +55,7 @@ def moe(
         from tiletune.runtime.experts.op import traced_layer
 
         return traced_layer(given, activation, limit)
-    return run_layer(arrays, given, activation, limit)
+    return run_call(decide_layer, arrays, given, activation, limit)
 
 
 def which_moe_kernel(
@@ -87,7 +88,7 @@ def which_moe_kernel(
     given = x, w13, w2, topk_ids, topk_weights, w13_bias, w2_bias, w13_scale, w2_scale
     arrays = arrays_of(x)
     # The limit is an argument of the launch, and has no part in the choice.
-    choice = layer_decision(arrays, given, activation, limit=1.0).choice
+    choice = cached_decision(decide_layer, arrays, given, activation, 1.0).choice
     if w13_scale is None and arrays.wants_gradient(*given):
         return replace(choice, runs="pytorch", config_id=None, reason="a gradient is wanted")
     return choice

@@ -8,8 +8,8 @@ from tiletune.model.errors import InputError
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.experts.arguments import check_activation, layer_problem
-from tiletune.runtime.experts.calls import run_layer
-from tiletune.runtime.experts.planner import views_of
+from tiletune.runtime.experts.calls import run_call
+from tiletune.runtime.experts.planner import decide_layer, views_of
 from tiletune.runtime.experts.plans import PytorchPlan
 
 _OP = "tiletune::moe"
@@ -38,7 +38,7 @@ def _run(*arguments: Array) -> Array:
     *given, activation, limit = arguments
     # The result has x's type, as `_fake` says, whatever autocast would do to the fallback.
     with torch.autocast(given[0].device.type, enabled=False):
-        return run_layer(torch_arrays, given, activation, limit)
+        return run_call(decide_layer, torch_arrays, given, activation, limit)
 
 
 def _fake(x: Array, *_: Array) -> Array:

@@ -1,7 +1,7 @@
-"""Decides what runs a call of `moe`: a tuned chain of kernels, or PyTorch."""
+"""Decides what runs a call of `moe` or `grouped_mm`: a tuned chain of kernels, or PyTorch."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from tiletune.model.errors import InputError
 from tiletune.model.kinds.experts import as_experts
@@ -16,20 +16,30 @@ from tiletune.runtime.sources import Source
 from tiletune.runtime.workspaces import capture_of
 
 
+class LayerPlan(Protocol):
+    def run(self, given: Sequence[Array], /) -> Array: ...
+
+
 class LayerDecision(NamedTuple):
     choice: Choice
-    plan: ChainPlan | PytorchPlan | PytorchOnCupyPlan
+    plan: LayerPlan
     # What to tell a user who expects a tuned kernel. It is the same at every count of tokens.
     warning: str | None = None
     # Whether it may be cached. A later call, outside a graph capture, may do better.
     is_final: bool = True
 
 
-class _NoKernel(NamedTuple):
+class NoKernel(NamedTuple):
     reason: str
     # Whether PyTorch is what the user should expect here.
     is_expected: bool = False
     is_final: bool = True
+
+    def leave_to(self, plan: LayerPlan, problem: Problem, what: str) -> LayerDecision:
+        layer = Layer(problem.n, problem.k, problem.operation)
+        warning = None if self.is_expected else f"PyTorch runs the {what} {layer}: {self.reason}"
+        choice = Choice(str(problem), "pytorch", None, self.reason)
+        return LayerDecision(choice, plan, warning, self.is_final)
 
 
 def decide_layer(
@@ -38,17 +48,12 @@ def decide_layer(
     views = views_of(arrays, given)
     check_activation(activation, limit)
     problem = layer_problem(views, activation)
-    found = _find_kernel(source, arrays, views, problem, limit)
+    found = find_chain(source, arrays, views._asdict(), problem, _obstacle(views, problem), limit)
     if isinstance(found, LayerDecision):
         return found
     plan = PytorchPlan(activation, limit)
-    layer = Layer(problem.n, problem.k, problem.operation)
-    return LayerDecision(
-        Choice(str(problem), "pytorch", None, found.reason),
-        plan if arrays.KNOWS_GRAPHS else PytorchOnCupyPlan(arrays, plan, found.reason),
-        None if found.is_expected else f"PyTorch runs the expert layer {layer}: {found.reason}",
-        found.is_final,
-    )
+    lent = plan if arrays.KNOWS_GRAPHS else PytorchOnCupyPlan(arrays, plan, found.reason)
+    return found.leave_to(lent, problem, "expert layer")
 
 
 def views_of(arrays: Arrays, given: Sequence[Array]) -> LayerArrays[View]:
@@ -61,33 +66,45 @@ def views_of(arrays: Arrays, given: Sequence[Array]) -> LayerArrays[View]:
     return LayerArrays._make(None if each is None else arrays.view(each) for each in given)
 
 
-def _find_kernel(
-    source: Source, arrays: Arrays, views: LayerArrays[View], problem: Problem, limit: float
-) -> LayerDecision | _NoKernel:
-    if not problem.m:
-        return _NoKernel("there are no tokens", is_expected=True)
-    if views.x.device is None:
-        return _NoKernel("the arrays are not on an NVIDIA GPU", is_expected=True)
-    device, operation = device_at(views.x.device), as_experts(problem.operation)
-    if device.gpu.arch != "sm90":
-        return _NoKernel(f"the kernels are for sm90, and {device.gpu.name} is {device.gpu.arch}")
+def _obstacle(views: LayerArrays[View], problem: Problem) -> str | None:
+    operation = as_experts(problem.operation)
     if views.x.dtype not in ("bf16", "f16") or views.x.dtype != operation.out_dtype:
-        return _NoKernel(f"no kernel takes {views.x.dtype} tokens with {operation.dtype} weights")
+        return f"no kernel takes {views.x.dtype} tokens with {operation.dtype} weights"
     if obstacle := operation.obstacle:
-        return _NoKernel(f"no kernel runs expert layers with {obstacle.what}")
-    if not (views.w13.is_dense and views.w2.is_dense):
-        return _NoKernel("the weights are not contiguous")
+        return f"no kernel runs expert layers with {obstacle.what}"
+    return None if views.w13.is_dense and views.w2.is_dense else "the weights are not contiguous"
+
+
+def find_chain(
+    source: Source,
+    arrays: Arrays,
+    views: Mapping[str, View | None],
+    problem: Problem,
+    obstacle: str | None,
+    limit: float = 0,
+) -> LayerDecision | NoKernel:
+    """`obstacle` is why no kernel could take these arrays, even on the right GPU."""
+    x = views["x"]
+    if not problem.m:
+        return NoKernel("there are no tokens", is_expected=True)
+    if x is None or x.device is None:
+        return NoKernel("the arrays are not on an NVIDIA GPU", is_expected=True)
+    device = device_at(x.device)
+    if device.gpu.arch != "sm90":
+        return NoKernel(f"the kernels are for sm90, and {device.gpu.name} is {device.gpu.arch}")
+    if obstacle:
+        return NoKernel(obstacle)
     with device.entered():
         may_compile = capture_of(arrays.stream(device.index)) is None
-    table = source.table(Layer(problem.n, problem.k, operation), device.gpu, may_compile)
+    table = source.table(Layer(problem.n, problem.k, problem.operation), device.gpu, may_compile)
     if table is None:
         reason = "it was first seen in a graph capture, where nothing is compiled"
-        return _NoKernel(reason, is_final=False)
+        return NoKernel(reason, is_final=False)
     if not (span := table.span_at(problem.m)):
-        return _NoKernel(f"nothing that was measured on {device.gpu.name} covers this size")
+        return NoKernel(f"nothing that was measured on {device.gpu.name} covers this size")
     within = "this M" if span.last == span.first else f"M from {span.first} to {span.last}"
     if span.config_id is None:
-        return _NoKernel(f"PyTorch is the faster at {within}", is_expected=True)
+        return NoKernel(f"PyTorch is the faster at {within}", is_expected=True)
     function = device.chain_function(table.kernels[span.config_id])
     return LayerDecision(
         Choice(str(problem), "tiletune", span.config_id, f"it is the fastest at {within}"),

@@ -1,6 +1,6 @@
-"""Runs the calls of `moe` whose arrays have one set of shapes, strides and types."""
+"""Runs calls of `moe` or `grouped_mm` whose arrays have one set of shapes, strides and types."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from threading import Lock
 
@@ -10,7 +10,6 @@ from tiletune.model.errors import NotFoundError
 from tiletune.model.problem import Problem
 from tiletune.runtime.arrays.interface import Array, Arrays, View
 from tiletune.runtime.device import Device
-from tiletune.runtime.experts.arguments import LayerArrays
 from tiletune.runtime.staging import copied
 
 _ALIGNMENT = 16
@@ -25,14 +24,15 @@ class ChainPlan:
         self,
         arrays: Arrays,
         device: Device,
-        views: LayerArrays[View],
+        views: Mapping[str, View | None],
         problem: Problem,
         function: ChainFunction,
         limit: float,
     ) -> None:
         self._arrays, self._device, self._problem = arrays, device, problem
         self._function, self._limit = function, limit
-        given = {name: view for name, view in views._asdict().items() if view is not None}
+        given = {name: view for name, view in views.items() if view is not None}
+        self._shape = (*given["x"].shape[:-1], problem.operands["out"].shape[-1])
         self._names = [*given, "out", "workspace"]
         self._has_gaps = not all(view.is_dense for view in given.values())
         self._element_bytes = {name: _type_of(view)[1] for name, view in given.items()}
@@ -50,7 +50,7 @@ class ChainPlan:
         if self._has_gaps or any(address % _ALIGNMENT for address in addresses):
             inputs = list(map(self._dense_and_aligned, inputs))
             addresses = list(map(arrays.address, inputs))
-        out, workspace = arrays.empty(x, x.shape, x.dtype), arrays.scratch(x, *self._workspace)
+        out, workspace = arrays.empty(x, self._shape, x.dtype), arrays.scratch(x, *self._workspace)
         addresses += arrays.address(out), arrays.address(workspace)
         with self._lock:
             if self._launcher:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -23,7 +23,7 @@ from tiletune.model.problem import Problem
 
 _THREADS = 256
 _BLOCKS_PER_SM = 8
-_REFERENCE_TILE = 64
+REFERENCE_TILE = 64
 _TALLY_BYTES = 16
 _MAX_TALLIES = 2
 # A kernel has at most 4,096 pointers among its parameters, and an output takes three checks.
@@ -32,7 +32,7 @@ _MOST_CHECKS = 3 * 4096
 _MOST_GRAPHS = 256
 _TYPES = tuple(ARRAY_TYPES)
 _ELEMENTS = np.dtype([("data", np.uint64), ("count", np.uint64), ("type", np.uint64)])
-_SCALES = np.dtype([(name, np.uint64) for name in ("data", "rows", "batch", "row", "k")])
+SCALES = np.dtype([(name, np.uint64) for name in ("data", "rows", "batch", "row", "k")])
 
 
 class ElementCount(NamedTuple):
@@ -46,9 +46,7 @@ class Harness:
     ) -> None:
         self.stream = stream or cupy.cuda.Stream(non_blocking=True)
         self._arch, self._binaries = gpu.arch, binaries
-        source = files(__package__).joinpath("harness.cu").read_text("utf-8")
-        self._module = cupy.cuda.Module()
-        self._module.load(compile_source(source, gpu.arch, binaries)[0])
+        self._module = self._load("harness.cu")
         self._blocks = gpu.model.sm_count * _BLOCKS_PER_SM
         self._tallies = cupy.cuda.Memory(_MOST_CHECKS * _MAX_TALLIES * _TALLY_BYTES)
         self._checks = lru_cache(_MOST_GRAPHS)(self._capture_checks)
@@ -63,6 +61,10 @@ class Harness:
     def gate_kernels(self) -> GateKernels:
         return GateKernels(compile_source(gate_source(), self._arch, self._binaries)[0])
 
+    @cached_property
+    def experts_module(self) -> cupy.cuda.Module:
+        return self._load("harness.cu", "experts/reference.cu")
+
     def flush_l2(self) -> None:
         """Flushes L2 by reading.
 
@@ -75,14 +77,14 @@ class Harness:
         return Matrix(rows, columns, dtype, self.stream, batch)
 
     def fill_constant(self, matrix: Matrix, value: float) -> None:
-        self._launch("fill_constant", _elements(matrix), np.float32(value))
+        self._launch("fill_constant", elements_of(matrix), np.float32(value))
 
     def fill_integers(self, matrix: Matrix, seed: int, limit: int, density: float) -> None:
         options = np.uint64(seed), np.int32(limit), np.float32(density)
-        self._launch("fill_integers", _elements(matrix), *options)
+        self._launch("fill_integers", elements_of(matrix), *options)
 
     def fill_normal(self, matrix: Matrix, seed: int) -> None:
-        self._launch("fill_normal", _elements(matrix), np.uint64(seed))
+        self._launch("fill_normal", elements_of(matrix), np.uint64(seed))
 
     def fill_packed(
         self, blocks: Matrix, weights: QuantizedWeights, seed: int, is_exact: bool
@@ -102,10 +104,15 @@ class Harness:
         d = self.matrix(m, n, "f32", problem.batch)
         self._launch(
             f"multiply_{sum_dtype}",
-            *(_elements(a), _elements(b), np.uint64(d.address), *map(np.int32, problem.extents)),
+            *(
+                elements_of(a),
+                elements_of(b),
+                np.uint64(d.address),
+                *map(np.int32, problem.extents),
+            ),
             *(np.bool_(operation.a_major == "k"), np.bool_(operation.b_major == "k")),
             *_scales(problem, operands),
-            blocks=problem.batch * -(-m // _REFERENCE_TILE) * -(-n // _REFERENCE_TILE),
+            blocks=problem.batch * -(-m // REFERENCE_TILE) * -(-n // REFERENCE_TILE),
         )
         return d
 
@@ -113,7 +120,7 @@ class Harness:
         self, d: Matrix, scale: float, beta: float, c: Matrix | None, bias: Matrix | None
     ) -> None:
         factors = np.float32(scale), np.float32(beta)
-        self._launch("apply_epilogue", _elements(d), *factors, _elements(c), _elements(bias))
+        self._launch("apply_epilogue", elements_of(d), *factors, elements_of(c), elements_of(bias))
 
     def apply_gate(self, product: Matrix, gate: str, sum_error: float) -> Expected:
         """What a gate makes of a product whose elements may each be off by `sum_error`."""
@@ -121,7 +128,7 @@ class Harness:
         d, slack = (self.matrix(product.rows, width, "f32", product.batch) for _ in range(2))
         self._launch(
             "apply_gate",
-            *(np.uint64(product.address), _elements(d), np.uint64(slack.address)),
+            *(np.uint64(product.address), elements_of(d), np.uint64(slack.address)),
             *(np.int32(width), np.int32(GATE_TERMS.index(gate)), np.float32(sum_error)),
         )
         # The caller may now free the product.
@@ -130,7 +137,7 @@ class Harness:
 
     def compare(self, d: Matrix, expected: Expected) -> tuple[ElementCount, ElementCount]:
         """The wrong elements, and those of them that were never written."""
-        wrong, unwritten = self._count("compare", _elements(d), *_against(expected))
+        wrong, unwritten = self._count("compare", elements_of(d), *_against(expected))
         return wrong, unwritten
 
     def count_by_tile(
@@ -141,7 +148,11 @@ class Harness:
         counts.clear()
         extents = map(np.int32, (d.rows, d.columns, *tile))
         nans, _ = self._count(
-            "count_by_tile", _elements(d), *_against(expected), *extents, np.uint64(counts.address)
+            "count_by_tile",
+            elements_of(d),
+            *_against(expected),
+            *extents,
+            np.uint64(counts.address),
         )
         return counts.read().view(np.uint32).reshape(counts.rows, counts.columns), nans.found
 
@@ -198,9 +209,18 @@ class Harness:
         memory = matrix.memory
         return self._count("checksum", np.uint64(memory.ptr), np.uint64(memory.size // 8))[0].found
 
+    def run(self, function: Any, *arguments: object, grid: tuple[int, ...] = ()) -> None:
+        """Without a grid, the kernel must loop over its elements."""
+        function(grid or (self._blocks,), (_THREADS,), arguments, stream=self.stream)
+
+    def _load(self, *names: str) -> cupy.cuda.Module:
+        source = "\n".join(files(__package__).joinpath(name).read_text("utf-8") for name in names)
+        module = cupy.cuda.Module()
+        module.load(compile_source(source, self._arch, self._binaries)[0])
+        return module
+
     def _launch(self, name: str, *arguments: object, blocks: int | None = None) -> None:
-        function = self._module.get_function(name)
-        function((blocks or self._blocks,), (_THREADS,), arguments, stream=self.stream)
+        self.run(self._module.get_function(name), *arguments, grid=(blocks,) if blocks else ())
 
     def _count(self, name: str, *arguments: object) -> list[ElementCount]:
         self._clear_tallies(_MAX_TALLIES)
@@ -234,7 +254,7 @@ def _against(expected: Expected) -> tuple[object, ...]:
 def _scales(problem: Problem, operands: Operands) -> list[object]:
     a, b = operands.a_scale, operands.b_scale
     if not a or not b:
-        return [np.zeros(1, _SCALES)] * 2
+        return [np.zeros(1, SCALES)] * 2
     # The rows that share a scale, then the strides of a batch, of such rows, and of a block of K.
     layouts = {
         "tensor": ((1, 0, 0, 0), (1, 0, 0, 0)),
@@ -245,7 +265,7 @@ def _scales(problem: Problem, operands: Operands) -> list[object]:
         ),
     }[str(as_dense(problem.operation).scales)]
     return [
-        np.array([(matrix.address, *layout)], _SCALES)
+        np.array([(matrix.address, *layout)], SCALES)
         for matrix, layout in zip((a, b), layouts, strict=True)
     ]
 
@@ -254,5 +274,5 @@ def _span(address: int, count: int, dtype: str) -> object:
     return np.array([(address, count, _TYPES.index(dtype))], _ELEMENTS)
 
 
-def _elements(matrix: Matrix | None) -> object:
+def elements_of(matrix: Matrix | None) -> object:
     return _span(matrix.address, matrix.count, matrix.dtype) if matrix else _span(0, 0, "f32")

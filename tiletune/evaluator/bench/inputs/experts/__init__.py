@@ -1,0 +1,1 @@
+"""The inputs and references of expert layers and grouped GEMMs."""

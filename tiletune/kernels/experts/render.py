@@ -1,0 +1,78 @@
+"""Writes an expert layer's CUDA source.
+
+The shared headers read one `Config`, so the source holds them twice, in a namespace for each GEMM.
+"""
+
+from functools import lru_cache
+from pathlib import Path
+
+from tiletune.kernels.experts.launches import grouped_chain, layer_chain
+from tiletune.kernels.experts.plan import (
+    DOWN,
+    GATE_UP,
+    GEMMS,
+    GROUPED,
+    as_dense_gemm,
+    gemm_knobs,
+)
+from tiletune.kernels.sm90 import render as dense
+from tiletune.kernels.source import CONFIG_HEADER, cuda_struct, joined_source
+from tiletune.model.config import Config, KnobValue
+from tiletune.model.kernel import SourceKernel
+from tiletune.model.kinds.dense import GATE_TERMS
+from tiletune.model.kinds.experts import Experts
+from tiletune.model.kinds.grouped import Grouped
+
+FOLDER = Path(__file__).with_name("csrc")
+_SOURCES = {
+    GATE_UP: FOLDER / "grouped_gemm.cu",
+    DOWN: FOLDER / "layer.cu",
+    GROUPED: FOLDER / "alone.cu",
+}
+
+
+def render(config: Config, operation: Experts) -> SourceKernel:
+    source = "\n".join(
+        _gemm_source(gemm_knobs(config.knobs, gemm), gemm, operation) for gemm in GEMMS
+    )
+    return SourceKernel(source, layer_chain(config.knobs, operation))
+
+
+def render_grouped(config: Config, operation: Grouped) -> SourceKernel:
+    layer = operation.as_layer
+    source = _gemm_source(gemm_knobs(config.knobs, GROUPED), GROUPED, layer)
+    return SourceKernel(source, grouped_chain(config.knobs, layer))
+
+
+def header(values: tuple[KnobValue, ...], gemm: str, operation: Experts) -> str:
+    """One GEMM's config.cuh: the dense kernel's, and then what the layer adds."""
+    config, plan = as_dense_gemm(values, gemm, operation)
+    is_own = gemm == GATE_UP and operation.activation not in GATE_TERMS
+    activation = operation.activation.title().replace("_", "") if is_own else "AsDense"
+    layer = cuda_struct(
+        "Layer",
+        {},
+        f"  static constexpr Role kRole = Role::k{gemm.title().replace('_', '')};",
+        f"  static constexpr Activation kActivation = Activation::k{activation};",
+        f"  using TileWidths = Widths<{', '.join(map(str, plan.widths))}>;",
+    )
+    macros = f"#define ENTRY {gemm}\n" + ("#define QUANTISES\n" if operation.scales else "")
+    return f"{dense.header(config, plan.operation, plan)}\n{macros}\n{_LAYER_TYPES}\n{layer}"
+
+
+_LAYER_TYPES = """\
+enum class Role { kGateUp, kDown, kGrouped };
+enum class Activation {
+  kAsDense, kSwigluClamped, kSwigluOai, kSilu, kGelu, kGeluTanh, kRelu, kRelu2
+};
+
+template <int... kValues>
+struct Widths {};
+"""
+
+
+@lru_cache(maxsize=256)
+def _gemm_source(values: tuple[KnobValue, ...], gemm: str, operation: Experts) -> str:
+    text = joined_source(_SOURCES[gemm], header(values, gemm, operation), dense.SOURCE.parent)
+    text = text.replace(f'#line 1 "{CONFIG_HEADER}"', f'#line 1 "{gemm}/{CONFIG_HEADER}"')
+    return f"namespace of_{gemm} {{\n{text}\n}}\n#undef CLUSTER_DIMS\n#undef ENTRY\n"

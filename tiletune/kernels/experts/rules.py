@@ -1,0 +1,80 @@
+"""Why the family cannot do an expert layer, or one of its configs."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from tiletune.cuda.architectures import TMA_PITCH_ALIGNMENT
+from tiletune.cute.rules import ERROR_RULES, validate
+from tiletune.kernels.experts.plan import (
+    DOWN,
+    GEMM_KNOBS,
+    GemmPlan,
+    as_dense_gemm,
+    knob_name,
+)
+from tiletune.kernels.sm90.family import describe_plan
+from tiletune.kernels.sm90.limits import Limit
+from tiletune.model.config import KnobValue
+from tiletune.model.description import Description
+from tiletune.model.finding import Finding
+from tiletune.model.kinds.dense import SCALE_BLOCK
+from tiletune.model.kinds.experts import Experts
+from tiletune.model.operation import ELEMENT_BYTES
+from tiletune.model.problem import Problem
+
+# As in gather.cuh.
+_LINE_BYTES = 128
+# Rows, tiles and scales are counted in 32 bits.
+_MOST_PAIRS = 2**24
+
+
+def describe_gemm(values: tuple[KnobValue, ...], gemm: str, operation: Experts) -> Description:
+    plan = as_dense_gemm(values, gemm, operation)[1]
+    # The dense kernel's own limits, but for block scales, which this family loads itself.
+    unscaled = plan._replace(operation=plan.operation.without("block_scales"))
+    limit = next(_limits_of_gathering(plan), None) or describe_plan(unscaled, "sm90").source_limit
+    return describe_plan(plan, "sm90")._replace(source_limit=limit, gate_scale_span=None)
+
+
+@lru_cache(maxsize=4096)
+def gemm_violation(values: tuple[KnobValue, ...], gemm: str, operation: Experts) -> Finding | None:
+    """The first error of the shared rules, in the names of this GEMM's knobs."""
+    errors = validate(describe_gemm(values, gemm, operation), ERROR_RULES)
+    if not errors:
+        return None
+    fix = errors[0].fix
+    for name in GEMM_KNOBS if gemm == DOWN else ():
+        fix = fix.replace(f"{name} =", f"{knob_name(gemm, name)} =")
+    return errors[0]._replace(
+        message=f"The {gemm.replace('_', '-')} GEMM: {errors[0].message}", fix=fix
+    )
+
+
+def _limits_of_gathering(plan: GemmPlan) -> Iterator[Limit]:
+    if plan.cluster[0] > 1:
+        yield (
+            f"Each CTA gathers its own tokens, so {plan.cluster[0]} along M cannot share them.",
+            f"cluster = 1x{plan.cluster[1]}",
+        )
+    if (row_bytes := plan.tile[2] * plan.element_bytes) % _LINE_BYTES:
+        yield (
+            f"The gather copies {_LINE_BYTES} B of a row at a time, and a stage has {row_bytes} B.",
+            f"tile_k = {(row_bytes + -row_bytes % _LINE_BYTES) // plan.element_bytes}",
+        )
+
+
+def size_violation(problem: Problem, operation: Experts) -> Finding | None:
+    if operation.scales == "block":
+        step, why = SCALE_BLOCK, "A block of scales must lie within the gate's rows or up's"
+    else:
+        step = TMA_PITCH_ALIGNMENT // ELEMENT_BYTES[operation.dtype]
+        why = f"TMA needs rows of a multiple of {TMA_PITCH_ALIGNMENT} B"
+    for name, extent in (("N", problem.n), ("K", problem.k)):
+        if extent % step:
+            message = f"{why}, and {name} = {extent:,} is no multiple of {step}."
+            fix = f"pad it to {extent + -extent % step:,}"
+            return Finding("expert-size-misaligned", "error", message, fix)
+    if (pairs := problem.m * operation.top_k) > _MOST_PAIRS:
+        message = f"The call has {pairs:,} pairs of a token and an expert, over {_MOST_PAIRS:,}."
+        return Finding("too-many-tokens", "error", message, "split the tokens over several calls")
+    return None
