@@ -20,6 +20,7 @@ CONFIGS = {
     "phi3": SIZES,
     "gpt2": {"vocab_size": 96, "n_embd": 128, "n_layer": 2, "n_head": 4},
     "qwen3_moe": SIZES | {"num_experts": 32, "moe_intermediate_size": 256},
+    "gpt_oss": SIZES | {"num_local_experts": 4, "num_experts_per_tok": 2, "swiglu_limit": 0.25},
 }
 
 

@@ -164,12 +164,12 @@ def test_cross_attention_is_not_fused():
     }
 
 
-def test_experts_are_named_and_warned_of(causal_lm):
+def test_experts_that_no_kernel_runs_are_named_and_warned_of(causal_lm):
     with torch.device("meta"):
-        model = causal_lm("qwen3_moe")
-    with pytest.warns(UserWarning, match=r"took only 3\.\d% .* no kernel runs expert layers"):
+        model = causal_lm("qwen3_moe", hidden_act="tanh")
+    with pytest.warns(UserWarning, match=r"took only 3\.\d% .* no kernel has its activation"):
         report = tiletune.patch(model, fuse_gate=True)
-    assert report.left_alone["Qwen3MoeExperts: no kernel runs expert layers"] == [
+    assert report.left_alone["Qwen3MoeExperts: no kernel has its activation"] == [
         f"model.layers.{i}.mlp.experts" for i in range(2)
     ]
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from tiletune.runtime.integrations.four_bit import TunedFourBit
+from tiletune.workloads.models.module_experts import experts_of, obstacle_of
 from tiletune.workloads.models.torch_module import kind_of_matrices, original_class, weights_of
 
 # `patch` warns if it takes less than this share of the bytes of the model's matrices.
@@ -20,8 +21,9 @@ def report_left_alone(model: Any, refused: Mapping[str, str]) -> dict[str, list[
     `refused` says, by name, why `pack` did not take a 4-bit layer.
     """
     names, sizes, taken = defaultdict(list), Counter[str](), 0
+    experts = {each.module for each in experts_of(model)}
     for name, module in model.named_modules():
-        if weights_of(module) or isinstance(module, TunedFourBit):
+        if weights_of(module) or isinstance(module, TunedFourBit) or module in experts:
             taken += _bytes(module)
         elif kind := kind_of_matrices(module):
             reason = f"{kind}: {refused.get(name) or _why(name, module)}"
@@ -52,7 +54,7 @@ def _why(name: str, module: Any) -> str:
     matrices = [each for each in _tensors(module) if each.ndim > 1]
     is_stack = any(each.ndim > 2 for each in matrices)
     if is_stack and "expert" in f"{name} {type(module).__name__}".lower():
-        return "no kernel runs expert layers"
+        return obstacle_of(module) or "the count of experts for each token is not known"
     if not all(each.is_floating_point() or each.is_complex() for each in matrices):
         return "its integer weights are in no form that `patch` can pack"
     if any(each.itemsize == 1 for each in matrices):

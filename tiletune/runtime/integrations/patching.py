@@ -16,6 +16,7 @@ from tiletune.runtime.arrays.interface import View
 from tiletune.runtime.decisions import current_source
 from tiletune.runtime.device import device_at
 from tiletune.runtime.integrations.classes import restore
+from tiletune.runtime.integrations.experts import restore_experts, tune_experts
 from tiletune.runtime.integrations.four_bit import (
     pack_layer,
     resume_decompression,
@@ -26,6 +27,7 @@ from tiletune.runtime.integrations.fusion.fusing import fuse_model, separate_wei
 from tiletune.runtime.integrations.layers import tune_layer
 from tiletune.runtime.integrations.left_alone import report_left_alone
 from tiletune.runtime.operands import Views, problem_of
+from tiletune.workloads.models.module_experts import experts_of
 from tiletune.workloads.models.torch_module import ModuleGemm, four_bit_layers, gemms_of, weights_of
 
 _Item = TypeVar("_Item")
@@ -62,8 +64,9 @@ def patch(model: Any, *, fuse: bool = False, fuse_gate: bool = False) -> PatchRe
     """Makes a model's linear layers call `linear`, and loads the kernels of those on a GPU.
 
     It takes nn.Linear, Transformers' Conv1D and FP8 layers, and the 4-bit layers of
-    compressed-tensors and of GPTQModel's torch backend, but no subclass of these. It warns if they
-    are under a tenth of the bytes of the model's matrices.
+    compressed-tensors and of GPTQModel's torch backend, but no subclass of these. Transformers'
+    experts call `moe`. It warns if all these are under a tenth of the bytes of the model's
+    matrices.
 
     Args:
         model: A `torch.nn.Module`. It is changed in place, and keeps one copy of its weights.
@@ -78,6 +81,8 @@ def patch(model: Any, *, fuse: bool = False, fuse_gate: bool = False) -> PatchRe
     report = PatchReport[PatchedLayers]()
     taken, four_bit = list(filter(weights_of, modules)), list(four_bit_layers(model))
     held = [getattr(module, form.names[1]) for _, module, form in four_bit]
+    experts = list(experts_of(model))
+    held += [each.module.down_proj for each in experts]
     if any(each.is_cuda for each in (*held, *(module.weight for module in taken))):
         # A bundle that cannot be opened must leave the model as it was.
         current_source()
@@ -99,6 +104,7 @@ def patch(model: Any, *, fuse: bool = False, fuse_gate: bool = False) -> PatchRe
         if name not in refused:
             found[form.layer, torch_arrays.view(module.tiletune_data).device].append(name)
     report += [PatchedLayers(str(key[0]), names, _load(*key)) for key, names in found.items()]
+    report += [PatchedLayers(str(x), names, spans) for x, names, spans in tune_experts(experts)]
     return report
 
 
@@ -112,6 +118,7 @@ def unpatch(model: Any) -> None:
         separate_weights(module)
         unpack_layer(module)
         resume_decompression(module)
+        restore_experts(module)
         restore(module)
 
 

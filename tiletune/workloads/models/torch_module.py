@@ -13,6 +13,7 @@ from tiletune.model.layer import Layer
 from tiletune.model.problem import parse_shape
 from tiletune.workloads.call import Call
 from tiletune.workloads.models.four_bit_modules import FourBitForm, four_bit_form
+from tiletune.workloads.models.module_experts import experts_of
 from tiletune.workloads.tally import Tally
 
 _TYPES = {
@@ -144,6 +145,11 @@ def read_module(model: Any, tokens: Sequence[int], tally: Tally) -> None:
             tally.add_problem(layer.at(m), len(roles), tuple(roles))
         for call, roles in layers.items():
             tally.add(0, call._replace(m=count), len(roles), tuple(roles))
+    for experts in experts_of(model):
+        listed.add(experts.path)
+        layer = experts.layer_in(tally.defaults["dtype"] if "dtype" in tally.given else None)
+        for count in tokens:
+            tally.add_problem(layer.at(count), 1, (_role(experts.path),))
     others = (module for name, module in model.named_modules() if name not in listed)
     if left_out := Counter(filter(None, map(kind_of_matrices, others))):
         kinds = (f"{count:,} {kind:.80}" for kind, count in left_out.most_common(_LISTED_KINDS))

@@ -41,7 +41,7 @@ def read_experts(path: str, module: Any, block: Any) -> Weight | None:
         is_transposed = getattr(module, "is_transposed", False)
     if is_transposed:
         hidden, width = width, hidden
-    top_k = experts if path.endswith("shared_experts") else _top_k(module, block)
+    top_k = experts if path.endswith("shared_experts") else top_k_of(module, block)
     activation = _activation(module, is_gated=fused or "gate_proj" in stacked)
     if not top_k or not activation:
         return None
@@ -49,7 +49,7 @@ def read_experts(path: str, module: Any, block: Any) -> Weight | None:
     return Weight(path, width, hidden, has_bias, routing=Routing(experts, top_k, activation))
 
 
-def _top_k(module: Any, block: Any) -> int | None:
+def top_k_of(module: Any, block: Any) -> int | None:
     holders = (block, *block.children(), getattr(module, "config", None))
     # top_k comes last, since a config's own may be the one for sampling.
     names = (*TOP_K_KEYS, "top_k")
