@@ -53,6 +53,24 @@ _SM90_GATED: KnobChoices = {
     "atom_layout": ("1x1", "2x1"),
     "split_k": (1,),
 }
+_GROUPED: KnobChoices = {
+    "tile_m": (64, 128, 256),
+    "tile_n": (8, 24, 72),
+    "tile_k": (128, 256),
+    "atom_layout": ("1x1", "2x1"),
+    "swizzle": ("32B", "128B"),
+    "stages": (1, 3),
+    "cluster": ("1x1", "1x2"),
+    "schedule": ("cooperative", "pingpong"),
+    "l2_policy": ("normal",),
+}
+# The product of two such spaces would take long to screen.
+_EXPERTS: KnobChoices = {
+    **_GROUPED,
+    **{f"down_{name}": values for name, values in _GROUPED.items()},
+    **{"tile_m": (128, 256), "tile_k": (128,), "down_swizzle": ("64B",), "down_tile_k": (128,)},
+}
+_LAYER = {"kind": "experts", "experts": 11, "top_k": 3}
 _EVERY_TERM = "alpha,beta,bias"
 _SM90_SHAPES = ("2048x2048x2048", "3000x5000x1000")
 
@@ -169,6 +187,31 @@ SAMPLES = {
         ("333x1001x1040",),
         {**_SM90_SWAPPED, "swap_ab": ("no", "yes")},
         {"dtype": "e4m3", "epilogue": "row_scales,fast_accum,bias"},
+    ),
+    "experts": Sample("sm90_experts", 150, ("333x200x328",), _EXPERTS, _LAYER),
+    "experts-one-token": Sample(
+        "sm90_experts",
+        40,
+        ("1x200x328",),
+        _EXPERTS,
+        _LAYER | {"dtype": "f16", "activation": "swiglu_oai", "epilogue": "bias"},
+    ),
+    "experts-block": Sample(
+        "sm90_experts",
+        70,
+        ("333x256x384",),
+        _EXPERTS,
+        _LAYER | {"dtype": "e4m3", "epilogue": "block_scales"},
+    ),
+    "experts-row": Sample(
+        "sm90_experts",
+        40,
+        ("333x208x336",),
+        _EXPERTS,
+        _LAYER | {"dtype": "e4m3", "epilogue": "row_scales,bias", "activation": "geglu_tanh"},
+    ),
+    "grouped": Sample(
+        "sm90_grouped", 60, ("999x200x328",), _GROUPED, {"kind": "grouped", "experts": 11}
     ),
     "sm80": Sample("sm80", 300, ("1152x1152x1024", "127x255x63", "1x1x1"), {}, {}),
     "sm80-wide": Sample(

@@ -98,14 +98,7 @@ class Engine:
 
     def default_config(self, layer: ExpertLayer, tokens: int) -> Settings:
         """What the engine runs when it has no file."""
-        values = {
-            **{"M": tokens, "E": layer.experts, "N": layer.width, "K": layer.hidden},
-            **{"topk": layer.top_k, "block_shape": layer.block_shape, "is_marlin": False},
-            "dtype": "fp8_w8a8" if layer.block_shape else None,
-        }
-        function = _default_config_in(self.package)
-        names = function.__code__.co_varnames[: function.__code__.co_argcount]
-        return dict(function(**{name: values[name] for name in names if name in values}))
+        return default_config_in(_module_with(self.package, _DEFAULTS), layer, tokens)
 
     def _file_name(self, layer: ExpertLayer, device: str) -> str:
         fp8 = f",dtype=fp8_w8a8,block_shape={layer.block_shape}" if layer.block_shape else ""
@@ -128,9 +121,20 @@ def _module_with(package: Path, function: str) -> Path:
     )
 
 
+def default_config_in(module: Path, layer: ExpertLayer, tokens: int) -> Settings:
+    values = {
+        **{"M": tokens, "E": layer.experts, "N": layer.width, "K": layer.hidden},
+        **{"topk": layer.top_k, "block_shape": layer.block_shape, "is_marlin": False},
+        "dtype": "fp8_w8a8" if layer.block_shape else None,
+    }
+    function = _defaults_function(module)
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    return dict(function(**{name: values[name] for name in names if name in values}))
+
+
 @cache
-def _default_config_in(package: Path) -> Any:
-    body = ast.parse(_module_with(package, _DEFAULTS).read_bytes()).body
+def _defaults_function(module: Path) -> Any:
+    body = ast.parse(module.read_bytes()).body
     [function] = (n for n in body if isinstance(n, ast.FunctionDef) and n.name == _DEFAULTS)
     names = {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}
     namespace: dict[str, Any] = dict.fromkeys(names - vars(builtins).keys(), _Off())
