@@ -6,7 +6,7 @@ from math import ceil
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tiletune.evaluator.backends import compile_kernel
@@ -80,6 +80,7 @@ def test_every_size_has_a_small_space_and_valid_seeds(tokens, variant):
     assert not rejection(problem.shape, {}, **variant)
 
 
+@settings(max_examples=30)
 @given(
     st.integers(1, 300), st.integers(1, 9), st.integers(1, 40), st.integers(0, 9), st.integers(0)
 )

@@ -9,7 +9,7 @@ from tiletune.runtime.experts.arguments import LayerArrays, layer_problem
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.gpu
 
-from tests.support.experts import ROUTINGS, assert_close, layer, routing, use_one_config  # noqa: E402
+from tests.support.experts import ROUTINGS, SMALL, assert_close, layer, routing, use_one_config  # noqa: E402
 from tiletune.runtime.arrays import torch_arrays  # noqa: E402
 
 
@@ -109,3 +109,15 @@ def test_the_grouped_gemm_is_pytorchs_and_no_offset_leads_outside(tmp_path):
     ]:
         offs, meant = (torch.tensor(x, dtype=torch.int32, device="cuda") for x in (given, meant))
         assert torch.equal(tiletune.grouped_mm(a, b, offs), torch._grouped_mm(a, b, meant))
+
+
+@pytest.mark.filterwarnings("error:tiletune")
+def test_a_tuned_range_runs_from_its_database(shared_ray, db):
+    variant = {"kind": "experts", "experts": 7, "top_k": 3, "routing": "skewed"}
+    knobs = SMALL | {"tile_k": 128, "down_tile_k": 128}
+    report = tiletune.tune("1..16x200x328", **variant, knobs=knobs, allow_busy=True, db=db)
+    assert report.counts["ok"] and report.results[0].best.cublas_us
+    tiletune.use_kernels(db=db)
+    given = layer(5, 200, 328, 7, 3, torch.bfloat16, "cuda")
+    assert tiletune.which_moe_kernel(**given).config_id == report.results[0].best.config_id
+    assert_close(tiletune.moe(**given), given, 2**-5)
