@@ -30,7 +30,7 @@ _FOCUS = 8
 _FORGIVEN = 0.85
 _PULL_TO_GUESS, _OUTLIER = 0.02, 0.03
 
-_TREES, _DEPTH, _LEARNING_RATE = 400, 6, 0.05
+_TREES, _DEPTH, LEARNING_RATE = 400, 6, 0.05
 _SLOWEST_LEARNED, _LEARNING_FOCUS = 1.6, 6
 # The back-to-back records are of an earlier kernel, but only they sample the whole space.
 _BACK_TO_BACK_WEIGHT = 0.6
@@ -69,13 +69,17 @@ def fit_trees(
     model = GradientBoostingRegressor(
         n_estimators=_TREES,
         max_depth=_DEPTH,
-        learning_rate=_LEARNING_RATE,
+        learning_rate=LEARNING_RATE,
         max_features=0.25,
         subsample=0.7,
         min_samples_leaf=12,
         init="zero",
         random_state=0,
     ).fit(*map(np.concatenate, zip(*examples, strict=True)))
+    return as_trees(model)
+
+
+def as_trees(model: GradientBoostingRegressor) -> Trees:
     features, thresholds, leaves = zip(*map(_completed, model.estimators_[:, 0]), strict=True)
     return Trees(np.uint8(features), np.float32(thresholds), np.float16(leaves))
 
@@ -101,7 +105,7 @@ def _completed(estimator) -> tuple[list, list, np.ndarray]:
             (n, side[n]) for n in level for side in (tree.children_left, tree.children_right)
         ]
         level = [node if child < 0 else child for node, child in children]
-    return features, thresholds, _LEARNING_RATE * tree.value[level, 0, 0]
+    return features, thresholds, LEARNING_RATE * tree.value[level, 0, 0]
 
 
 if __name__ == "__main__":

@@ -2,10 +2,11 @@
 
 The driver's work is real: Optuna, rendering sm90 kernels, Ray and the store. Compilers hand back
 one cached sm90 binary for every config, so that a small machine can keep up.
-Usage: python -m benchmarks.scaling [DATABASE_URL]
+Usage: python -m benchmarks.scaling [--db URL] [--flat-out STRATEGY]
 """
 
-import sys
+import argparse
+import os
 import time
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from tiletune.model.outcome import Timing
 TRIAL_S = 0.2
 WORKERS = (1, 2, 4, 8, 16)
 TRIALS_PER_WORKER = 100
-FLAT_OUT_WORKERS, FLAT_OUT_TRIALS = 2, 4000
+FLAT_OUT_WORKERS, FLAT_OUT_TRIALS = 2, 6000
 SM90 = FAMILIES["sm90"]
 ONE_KERNEL = SM90.kernel(SM90.config(), "sm90", Dense())
 
@@ -36,7 +37,8 @@ class SleepingBench(stand_in.StandInBench):
         self._trial_s, self._log = trial_s, (folder / gpu.uuid).open("a", buffering=1)
 
     def evaluate(self, runnable, best_us) -> Timing:
-        time.sleep(self._trial_s)
+        if self._trial_s:
+            time.sleep(self._trial_s)
         print(time.monotonic(), file=self._log)
         return self.recheck(runnable)
 
@@ -67,18 +69,23 @@ def trials_a_second(workers: int, trial_s: float, trials: int, strategy: str, ur
     return len(ends) / (max(ends) - begun)
 
 
-def main(url: str = "") -> None:
-    with local_ray(2):
-        print(f"Stand-in GPUs at {TRIAL_S * 1000:.0f} ms a trial")
-        rates = {}
-        for count in WORKERS:
-            rates[count] = trials_a_second(count, TRIAL_S, count * TRIALS_PER_WORKER, "guided", url)
-            efficiency = rates[count] / (count * rates[1])
-            print(f"{count:3} workers: {rates[count]:6.1f} trials a second, {efficiency:.1%}")
-        for strategy in ("exhaustive", "guided"):
-            rate = trials_a_second(FLAT_OUT_WORKERS, 0, FLAT_OUT_TRIALS, strategy, url)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--db", default="")
+    parser.add_argument("--flat-out", help="run only the trials that take no time, with this")
+    options, rates = parser.parse_args(), {}
+    with local_ray(len(os.sched_getaffinity(0))):
+        for count in () if options.flat_out else WORKERS:
+            trials = count * TRIALS_PER_WORKER
+            rates[count] = rate = trials_a_second(count, TRIAL_S, trials, "guided", options.db)
+            print(
+                f"{count:3} stand-ins at {TRIAL_S * 1000:.0f} ms a trial: "
+                f"{rate:6.1f} trials a second, {rate / (count * rates[1]):.1%}"
+            )
+        for strategy in [options.flat_out] if options.flat_out else ["exhaustive", "guided"]:
+            rate = trials_a_second(FLAT_OUT_WORKERS, 0, FLAT_OUT_TRIALS, strategy, options.db)
             print(f"Trials that take no time, {strategy}: {rate:.0f} a second")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

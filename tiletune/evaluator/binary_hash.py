@@ -6,7 +6,7 @@ from functools import lru_cache
 from struct import Struct
 
 from tiletune.cuda.cubin import Cubin
-from tiletune.model.kernel import Compilable, digest
+from tiletune.model.kernel import Compilable, DigestStart
 
 _SYMBOL = Struct("<I2xH16x")
 _STRING_TABLE, _NOTE, _NO_BITS = 3, 7, 8
@@ -19,13 +19,13 @@ _BUILD_FOLDER = re.compile(rb"tiletune-build-\w+")
 
 def binary_hash(cubin: bytes, kernel: Compilable, *more_cubins: bytes) -> str:
     """A hash of the cubin and of its launch. A result is valid for one such hash."""
-    return digest(*map(_as_text, (cubin, *more_cubins)), kernel.launch_digest)
+    return _digest_of_code(cubin, *more_cubins).ended_by(kernel.launch_digest)
 
 
 # Configs that share a cubin are hashed one after another.
 @lru_cache(maxsize=32)
-def _as_text(cubin: bytes) -> str:
-    return " ".join(part.hex() for part in _what_runs(cubin))
+def _digest_of_code(*cubins: bytes) -> DigestStart:
+    return DigestStart(*(part.hex() for each in cubins for part in _what_runs(each)))
 
 
 def _what_runs(cubin: bytes) -> Iterator[bytes]:

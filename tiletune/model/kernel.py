@@ -15,6 +15,7 @@ from tiletune.model.version import without_defaults
 
 MAX_WORKSPACE_BYTES = 32 * 1024**2
 _PAIR_BYTES = 8
+_DIGEST_BYTES = 8
 _TMA_SHARED_ALIGNMENT = 128
 
 
@@ -198,14 +199,30 @@ def without_comments(source: str) -> str:
     return " ".join(_STRING_OR_COMMENT.sub(lambda match: match[1] or " ", source).split())
 
 
-@lru_cache(maxsize=64)
-def _code_of(source: str) -> str:
+class DigestStart:
+    """`digest` of these texts and one more, which hashes only the last one anew."""
+
+    def __init__(self, *texts: str) -> None:
+        self._state = blake2b(_encoded(*texts, ""), digest_size=_DIGEST_BYTES)
+
+    def ended_by(self, text: str) -> str:
+        state = self._state.copy()
+        state.update(_encoded(text))
+        return state.hexdigest()
+
+
+def _encoded(*texts: str) -> bytes:
+    return " ".join(texts).encode(errors="backslashreplace")
+
+
+@lru_cache(maxsize=256)
+def _digest_of_code(source: str) -> DigestStart:
     # File by file, because configs share most of theirs.
-    return " ".join(map(without_comments, source.split("\n#line ")))
+    return DigestStart(*map(without_comments, source.split("\n#line ")))
 
 
 def digest(*texts: str) -> str:
-    return blake2b(" ".join(texts).encode(errors="backslashreplace"), digest_size=8).hexdigest()
+    return blake2b(_encoded(*texts), digest_size=_DIGEST_BYTES).hexdigest()
 
 
 def code_digest(path: str, source: bytes) -> str:
@@ -242,7 +259,7 @@ class SourceKernel:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the source and the launch. Comments and whitespace do not change it."""
-        return digest(_code_of(self.source), self.launch_digest)
+        return _digest_of_code(self.source).ended_by(self.launch_digest)
 
     @cached_property
     def launch_digest(self) -> str:

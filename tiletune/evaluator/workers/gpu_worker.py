@@ -201,7 +201,9 @@ class GpuWorker(Worker):
         while not outcomes:
             self.prepare(problem, seed)
             try:
-                outcomes = self._call(method, trials, deadline_s=self._deadline_s)
+                outcomes = self._call(
+                    method, remote.PlainValues(trials), deadline_s=self._deadline_s
+                )
             except (DeadlineError, WorkerLostError, ImpossibleTimingError, TiletuneError) as error:
                 if len(trials) > 1:
                     # A failed batch does not show which trial failed, so retry them one at a time.

@@ -54,6 +54,15 @@ class Process(NamedTuple):
     gpu_ids: list[str]
 
 
+class PlainValues(NamedTuple):
+    """It arrives as its `values`. Python's own pickler takes a third of the time of Ray's."""
+
+    values: object
+
+    def __reduce__(self) -> tuple[Callable[[bytes], object], tuple[bytes]]:
+        return pickle.loads, (pickle.dumps(self.values),)
+
+
 def submit(work: Callable[[], object], **options: Any) -> Any:
     """Queues a Ray task, which yields the fields of its `Process` and then what `work` returns."""
     from ray import cloudpickle

@@ -1,0 +1,75 @@
+"""Configs that differ only in their launch. The GPU is a stand-in, and its times are made up."""
+
+from concurrent.futures import Future
+from types import SimpleNamespace
+
+import pytest
+
+import tiletune
+from tests.support import stand_in
+from tiletune.evaluator.backends import compile_kernel
+from tiletune.evaluator.compile_errors import host_fault
+from tiletune.kernels import FAMILIES
+from tiletune.model.kinds.dense import Dense
+from tiletune.search.job.shared_compiles import SharedCompiles
+
+SM90 = FAMILIES["sm90"]
+
+
+def kernel(**knobs):
+    return SM90.kernel(SM90.config(**knobs), "sm90", Dense())
+
+
+@pytest.fixture
+def started():
+    return []
+
+
+@pytest.fixture
+def compiles(started):
+    def submit_to_batch(*_):
+        started.append(Future())
+        return started[-1]
+
+    return SharedCompiles(SimpleNamespace(submit_to_batch=submit_to_batch))
+
+
+def test_each_config_gets_what_its_own_compile_would_give(compiles, started, binaries):
+    kernels = [kernel(), kernel(cta_order="column"), kernel(prefetch=2), kernel(launch="plain")]
+    futures = [compiles.submit(each, "sm90") for each in kernels]
+    [shared] = started
+    shared.set_result(compile_kernel(kernels[0], "sm90", binaries))
+    built = [future.result(0) for future in futures]
+    assert built == [compile_kernel(each, "sm90", binaries) for each in kernels]
+    assert len({each.version for each in built}) == len(kernels)
+
+
+def test_another_source_or_architecture_is_compiled_anew(compiles, started):
+    for each, arch in ((kernel(), "sm90"), (kernel(stages=3), "sm90"), (kernel(), "sm100")):
+        compiles.submit(each, arch)
+    assert len(started) == 3
+
+
+def test_a_compile_is_cancelled_only_with_the_last_config_that_waits(compiles, started):
+    first, second = (compiles.submit(kernel(cta_group=each), "sm90") for each in (1, 8))
+    assert first.cancel() and not started[0].cancelled()
+    assert second.cancel() and started[0].cancelled()
+    assert not compiles.submit(kernel(), "sm90").done() and len(started) == 2
+
+
+def test_a_fault_of_the_host_is_not_held_against_later_configs(compiles, started):
+    first = compiles.submit(kernel(), "sm90")
+    started[0].set_result(fault := host_fault("out of memory"))
+    assert first.result(0) == fault
+    assert not compiles.submit(kernel(cta_group=1), "sm90").done()
+
+
+def test_orders_that_give_the_same_tiles_share_a_run(shared_ray, monkeypatch, tmp_path, db):
+    stand_in.install(monkeypatch, tmp_path)
+    orders = {"cta_order": ["row", "column"], "cta_group": [1, 8, 16]}
+    knobs = SM90.defaults | orders
+    report = tiletune.tune("2048x2048x2048", knobs=knobs, strategy="exhaustive", db=db)
+    assert report.counts["ok"] == 6
+    # Of 16 x 8 tiles there are three orders: by rows, by columns, and in bands of 8 rows.
+    seeds = [run[1] for run in stand_in.runs_in(tmp_path)]
+    assert [seeds.count(seed) for seed in dict.fromkeys(seeds)] == [3, 3]
