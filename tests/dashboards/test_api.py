@@ -10,6 +10,7 @@ from tests.dashboards.made_up import CRASHED, REJECTED, SHAPE, UNCOMPILED, WINNE
 from tests.support.postgres import PASSWORD
 from tests.support.store import FAULT, SM90, made_up_job
 from tiletune.dashboards.pages.reference import EXAMPLES
+from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
 from tiletune.model.settings import parse_settings
 
@@ -171,3 +172,10 @@ def test_the_openapi_document_describes_every_call(serving, db):
         assert call["description"] and "4XX" in call["responses"]
         assert ("security" in call) == (verb == "post")
     assert "vs_cublas" in document["components"]["schemas"]["Result"]["properties"]
+
+
+def test_an_option_whose_default_is_zero_takes_zero(serving, db):
+    variant = {"kind": "mixed_input", "weights": "int4", "group_size": 0, "zero_points": 0}
+    with made_up_job(db, **variant) as job:
+        job.measured(config := FAMILIES["sm90_mixed"].config(), 5)
+    assert ids(serving(db).get("/api/best", params=variant)) == [config.id]

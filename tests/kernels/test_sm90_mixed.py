@@ -96,6 +96,7 @@ def test_a_winner_is_found_bundled_and_exported(db, tmp_path, cli):
         job.final((20,) * 21, {config: 5})
     flags = "--kind=mixed_input", "--weights=int4", "--group-size=128", "--db", db
     assert "dequantize + cuBLAS" in cli("best", "--shape", problem.shape, *flags).out
+    assert len(tiletune.leaderboard(kind="mixed_input", db=db)) == 1
     assert tiletune.why(config.id, db=db).status == "ok"
 
     tiletune.export_bundle(tmp_path / "bundle", db=db)

@@ -60,6 +60,13 @@ class Paged(Question):
     offset: Offset = Field(0, description="Items to skip. The Link header has the next page.")
 
 
+def _type_of(option: Option) -> Any:
+    if not isinstance(option.default, int):
+        return Text
+    # Where 0 is the default, as for group_size, it has a meaning.
+    return Count if option.default else Annotated[int, Field(ge=0, le=_MAX_INTEGER)]
+
+
 def _describe(option: Option) -> str:
     choices = f" One of {', '.join(option.choices)}." if option.choices else ""
     return f"{option.help}{choices} The default is `{option.default}`."
@@ -67,7 +74,7 @@ def _describe(option: Option) -> str:
 
 _OPTION_FIELDS: dict[str, Any] = {
     name: (
-        (Count if isinstance(option.default, int) else Text) | None,
+        _type_of(option) | None,
         Field(None, description=_describe(option)),
     )
     for name, option in all_options().items()

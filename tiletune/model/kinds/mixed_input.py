@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from math import inf
-from typing import Any, Self
 
 from tiletune.model.errors import InputError
 from tiletune.model.kinds.dense import Dense
@@ -23,12 +22,10 @@ class MixedInput(QuantizedWeights):
     dtype: str = option("bf16", "The type of the inputs.", ("bf16", "f16"), parse_dtype)
     epilogue: str = option("none", "Whether a bias is added.", ("none", "bias"))
 
-    @classmethod
-    def parse(cls, **given: Any) -> Self:
-        read = super().parse(**given)
-        if read.weights == "none":
-            raise InputError(f"the {cls.kind} kind needs weights: {', '.join(WEIGHT_FORMATS)}")
-        return read
+    def check_sizes(self, sizes: Sizes) -> None:
+        """Not in `parse`, since a query with no size may ask for all results of this kind."""
+        if self.weights == "none":
+            raise InputError(f"the {self.kind} kind needs weights: {', '.join(WEIGHT_FORMATS)}")
 
     def operands(self, sizes: Sizes) -> dict[str, Operand]:
         m, n, k = sizes.extents

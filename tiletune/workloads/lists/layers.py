@@ -38,8 +38,9 @@ def add_layer(tally: Tally, line: int, kind: type[Operation], item: dict[str, An
     for name in given:
         if name != "kind":
             tally.ignore_field(name)
+    operation.check_sizes(problem := Problem(*sizes, operation=operation))
     if count:
-        tally.add_problem(Problem(*sizes, operation=operation), count, names)
+        tally.add_problem(problem, count, names)
     else:
         tally.leave_out(line, "its count is 0")
     tally.check_size()
