@@ -78,6 +78,10 @@ def test_expert_and_four_bit_layers_are_printed_and_read_back(cli, four_bit_expe
 def test_the_table_states_the_shares_once(cli, four_bit_experts):
     whole = cli("shapes", FILES, "--tokens", "1").out
     assert "Listed: 100% of the model's linear weight bytes and 100% of their FLOPs.\n" in whole
+    # No kernel takes groups of 16.
+    config = json.loads((path := four_bit_experts / "config.json").read_text())
+    config["quantization_config"]["group_size"] = 16
+    path.write_text(json.dumps(config))
     assert cli("shapes", four_bit_experts, "--tokens", "1").out.count("Tunable: ") == 1
 
 
@@ -92,15 +96,16 @@ def test_a_job_takes_only_the_layers_that_a_family_serves(four_bit_experts, read
         ("qkv",),
         ("out",),
         ("router",),
+        ("experts",),
         ("lm_head",),
     ]
-    assert workload.notes[-1].startswith("experts: listed, but `tune` leaves them out")
     nvfp4 = {"m": 1, "n": 64, "k": 64, "kind": "mixed_input", "weights": "nvfp4"}
+    assert "listed, but `tune` leaves them out" in read([nvfp4]).notes[-1]
     with pytest.raises(tiletune.InputError, match="only nvfp4 weights"):
         tiletune.tune(read([nvfp4]))
     layer = {"m": 1, "n": 64, "k": 64, "experts": "8", "top_k": 2.0}
-    with pytest.raises(tiletune.InputError, match="only expert layers with mxfp4"):
-        tiletune.tune(read([layer | {"weights": "mxfp4"}]))
+    with pytest.raises(tiletune.InputError, match="only expert layers with nvfp4"):
+        tiletune.tune(read([layer | {"weights": "nvfp4"}]))
     [spaces] = resolve(JobSpec(list(_sizes([read([layer])], {})), arch="sm90")).spaces.values()
     assert [space.family.name for space in spaces] == ["sm90_experts"]
 

@@ -20,14 +20,16 @@ __device__ float code_value(const Packed& packed, u32 half, int place, int zero_
   return (0xc8643210 >> 4 * magnitude & 15) * (is_negative ? -0.5f : 0.5f);
 }
 
-// A CTA of 256 threads takes a block, and a thread one WGMMA's 16 of K in two rows.
+// A CTA of 256 threads takes a block, and a thread one WGMMA's 16 of K in two rows. The grid's
+// y counts experts.
 template <class Type>
 __device__ void dequantize(const Packed& packed) {
   constexpr u32 kHalfBytes = 2048;
   const u32 blocks = (packed.k + 127) / 128, groups = 128 / packed.group_size;
   const u32 pair = threadIdx.x / 8, step = threadIdx.x % 8;
   const u32 first_k = blockIdx.x % blocks * 128 + step * 16;
-  const unsigned char* block = packed.blocks + u64(blockIdx.x) * packed.block_bytes;
+  const unsigned char* block =
+      packed.blocks + (u64(blockIdx.y) * gridDim.x + blockIdx.x) * packed.block_bytes;
   const unsigned char* middle = block + kHalfBytes;
   const u32* words =
       reinterpret_cast<const u32*>(block + step / 4 * (packed.block_bytes - kHalfBytes));
@@ -47,7 +49,7 @@ __device__ void dequantize(const Packed& packed) {
       }
       const u32 k = first_k + 8 * eight;
       if (row >= packed.n || k >= packed.k) continue;
-      u16* to = packed.out + u64(row) * packed.k + k;
+      u16* to = packed.out + (u64(blockIdx.y) * packed.n + row) * packed.k + k;
       if (packed.k % 8 == 0) {
         *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(values);
       } else {

@@ -1,13 +1,13 @@
 """Launches dequantize.cu, which precedes cuBLAS in the baseline and in `matmul`'s fallback."""
 
 import ctypes
+from math import prod
 
 from cuda.bindings import driver
 
 from tiletune.cuda.driver_calls import checked
 from tiletune.cuda.gate import GateKernels
-from tiletune.model.kinds.mixed_input import as_mixed_input
-from tiletune.model.layer import Layer
+from tiletune.model.kinds.quantized_weights import QuantizedWeights
 
 _THREADS = 256
 
@@ -26,15 +26,18 @@ def can_dequantize(gate_cubin: bytes) -> bool:
 
 
 class DequantizeLauncher:
-    """The dequantisation of one layer's weights. It is not thread-safe."""
+    """The dequantisation of one matrix, or of each expert's. It is not thread-safe."""
 
-    def __init__(self, kernels: GateKernels, layer: Layer) -> None:
-        layout = as_mixed_input(layer.operation).layout
-        atoms, blocks, block_bytes = layout.shape(layer.n, layer.k)
-        self._kernels, self._grid = kernels, atoms * blocks
-        self._function = kernels.function(f"dequantize_{layer.operation.dtype}")
+    def __init__(
+        self, kernels: GateKernels, operation: QuantizedWeights, shape: tuple[int, ...]
+    ) -> None:
+        """`shape` is [N, K] or [experts, N, K]."""
+        (*experts, n, k), layout = shape, operation.layout
+        atoms, blocks, block_bytes = layout.shape(n, k)
+        self._kernels, self._grid = kernels, (atoms * blocks, prod(experts), 1)
+        self._function = kernels.function(f"dequantize_{operation.dtype}")
         self._packed = _Packed(
-            *(0, 0, layer.n, layer.k, layout.stored_group_size, block_bytes),
+            *(0, 0, n, k, layout.stored_group_size, block_bytes),
             *(layout.weights == "mxfp4", layout.has_zero_points),
         )
         self._table = ctypes.c_uint64(ctypes.addressof(self._packed))
@@ -45,7 +48,7 @@ class DequantizeLauncher:
         checked(
             driver.cuLaunchKernel(
                 self._function,
-                *(self._grid, 1, 1, _THREADS, 1, 1),
+                *(*self._grid, _THREADS, 1, 1),
                 *(0, driver.CUstream(stream), ctypes.addressof(self._table), 0),
             )
         )

@@ -40,20 +40,27 @@ def terms_of(activation: str | None, fast_accum: bool) -> Terms:
 
 def as_dequantized(views: Views, packed: Layer) -> Views:
     """The call with the matrix that packed weights stand for, in place of their data."""
-    (n, k, _), operation, data = packed, as_mixed_input(packed.operation), views.w
     if views.x_scale or views.w_scale:
         raise InputError("x_scale and w_scale are for FP8: packed weights hold their own scales")
-    shape = operation.layout.shape(n, k)
-    if data.shape[1:] == shape:
-        raise InputError(f"w has the weights of {data.shape[0]:,} experts: give one, as in w[0]")
-    if (data.shape, data.dtype, data.is_dense) != (shape, "uint8", True):
+    w = dequantized_view("w", views.w, packed, views.x)
+    if len(w.shape) > 2:
+        raise InputError(f"w has the weights of {w.shape[0]:,} experts: give one, as in w[0]")
+    return views._replace(w=w)
+
+
+def dequantized_view(name: str, data: View, packed: Layer, x: View) -> View:
+    """That of the matrix, or of the experts' matrices, that packed data stands for."""
+    (n, k, _), operation = packed, as_mixed_input(packed.operation)
+    shape, experts = operation.layout.shape(n, k), data.shape[:-3]
+    if (data.shape[-3:], data.dtype, data.is_dense) != (shape, "uint8", True) or len(experts) > 1:
         raise InputError(f"the data of {packed} must be a contiguous {[*shape]} of uint8")
-    if views.x.dtype != operation.dtype:
+    if x.dtype != operation.dtype:
         raise InputError(
-            f"x is {_name(views.x.dtype)}, and w was packed for {_name(operation.dtype)}: see the "
+            f"x is {_name(x.dtype)}, and {name} was packed for {_name(operation.dtype)}: see the "
             "dtype of tiletune.pack"
         )
-    return views._replace(w=View((n, k), (k, 1), operation.dtype, data.device))
+    strides = (n * k, k, 1) if experts else (k, 1)
+    return View((*experts, n, k), strides, operation.dtype, data.device)
 
 
 def problem_of(views: Views, allows_tf32: bool, asked: Terms = ()) -> Problem:

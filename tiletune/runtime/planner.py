@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 
 from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.cuda.cublas_library import DATA_TYPES
-from tiletune.cuda.dequantize import can_dequantize
 from tiletune.model.errors import InputError
 from tiletune.model.kinds.dense import GATE_TERMS, as_dense
 from tiletune.model.layer import Layer
@@ -15,7 +14,7 @@ from tiletune.model.problem import Problem
 from tiletune.runtime.arrays.interface import Array, Arrays
 from tiletune.runtime.device import Device, device_at
 from tiletune.runtime.operands import Terms, Views, as_dequantized, problem_of
-from tiletune.runtime.packing.plans import DequantizeKernelPlan, DequantizingPlan
+from tiletune.runtime.packing.plans import Dequantizer, DequantizingPlan
 from tiletune.runtime.plans import CallPlan, CublasLtPlan, EmptyPlan, KernelPlan, LibraryPlan
 from tiletune.runtime.sources import Source
 from tiletune.runtime.unfused import GateKernelPlan, UnfusedPlan
@@ -90,7 +89,7 @@ def _left_to_library(
     plain = _without(problem, *GATE_TERMS)
     plan: CallPlan = EmptyPlan(arrays, views, plain) if 0 in plain.extents else LibraryPlan(arrays)
     if packed and 0 not in plain.extents:
-        plan = DequantizingPlan(arrays, packed, plan)
+        plan = DequantizingPlan(Dequantizer(arrays, packed, views.w), plan)
     if plain != problem:
         plan = UnfusedPlan(arrays, views, problem, plan)
     return Decision(Choice(str(_as_packed(plain, packed)), "cublas", None, reason), plan)
@@ -146,11 +145,10 @@ class _Planner:
         return Decision(Choice(str(problem), "cublas", None, found.reason), self._cublas(problem))
 
     def _dequantizing(self, problem: Problem, packed: Layer, why: str) -> Decision:
-        given, cubin = (self._arrays, packed, self._cublas(problem)), self._gate_cubin()
-        if cubin and can_dequantize(cubin):
-            plan: CallPlan = DequantizeKernelPlan(*given, self._device, cubin)
-        else:
-            plan = DequantizingPlan(*given)
+        dequantize = Dequantizer(
+            self._arrays, packed, self._views.w, self._device, self._gate_cubin()
+        )
+        plan = DequantizingPlan(dequantize, self._cublas(problem))
         reason = f"the weights are dequantised at each call, because {why}"
         return Decision(Choice(str(_as_packed(problem, packed)), "cublas", None, reason), plan)
 

@@ -22,6 +22,7 @@ NARROW = both(tile_n=16, stages=3) | {"down_tile_m": 64}
 WIDE = both(tile_m=256, tile_n=136, tile_k=64, atom_layout="2x1x1", cluster="1x2")
 PINGPONG = both(tile_n=24, schedule="pingpong", cluster="1x2", stages=3)
 BLOCK = {"dtype": "e4m3", "epilogue": "block_scales"}
+MXFP4, INT4 = {"weights": "mxfp4", "epilogue": "bias"}, {"weights": "int4", "group_size": 64}
 CASES = {
     "one token": ("1x200x328", NARROW, {}),
     "one token in clusters": ("1x200x328", PINGPONG, {}),
@@ -39,6 +40,10 @@ CASES = {
     "block scales": ("300x256x384", PINGPONG, BLOCK),
     "block scales, two a stage": ("1x256x384", both(tile_n=8, tile_k=256), BLOCK),
     "per-channel": ("99x208x2576", NARROW, {"dtype": "e4m3", "epilogue": "row_scales,bias"}),
+    "mxfp4, as gpt-oss": ("99x320x2880", NARROW, MXFP4 | {"activation": "swiglu_oai"}),
+    "mxfp4, one token": ("1x192x352", both(tile_n=8, tile_k=256), MXFP4 | {"dtype": "f16"}),
+    "int4, wide": ("700x192x328", WIDE | both(tile_n=96, cluster="1x1"), INT4 | {"zero_points": 1}),
+    "int4, no gate": ("99x200x328", NARROW, INT4 | {"activation": "relu2"}),
     "grouped": ("999x200x328", PINGPONG, {"kind": "grouped", "top_k": None}),
     "grouped, one row": ("1x200x328", NARROW, {"kind": "grouped", "top_k": None, "dtype": "f16"}),
 }

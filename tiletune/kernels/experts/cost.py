@@ -12,6 +12,7 @@ from tiletune.kernels.experts.plan import (
     GEMMS,
     GROUPED,
     GemmPlan,
+    PackedGemmPlan,
     as_dense_gemm,
     as_layer,
     gemm_knobs,
@@ -38,6 +39,8 @@ _PROMOTION = {None: 1.0, "row": 1.15, "block": 1.4}
 # The epilogue of a tile, and of each of its results.
 _TILE_US, _RESULT_US = 0.3, 2.5e-5
 _SPILLING, _SHALLOW_PIPELINE, _SHALLOW_READS, _ONE_WARPGROUP = 3, 1.15, 1.012, 1.08
+# An SM's only warpgroup waits for each of its own loads and WGMMAs.
+_LONE_UNPACKING = 2
 _SAMPLED_ROUTINGS = 8
 # How sharply the larger of the times of memory and of the SMs decides.
 _SHARPNESS = 6
@@ -71,7 +74,7 @@ def gemm_us(values: tuple[KnobValue, ...], gemm: str, problem: Problem) -> float
     plan = as_dense_gemm(values, gemm, as_experts(problem.operation))[1]
     columns, k = (problem.k, problem.n) if gemm == DOWN else (problem.n, problem.k)
     column_tiles, cluster = ceil(columns / plan.result_columns), plan.cluster[1]
-    weight_bytes = column_tiles * plan.tile[0] * k * plan.element_bytes
+    weight_bytes = column_tiles * plan.weight_bytes * k / plan.tile[2]
     tiles = busy_us = moved = longest_us = 0.0
     for rows, experts in expert_rows(problem):
         parts = ceil(rows / plan.span_rows) * cluster
@@ -84,7 +87,7 @@ def gemm_us(values: tuple[KnobValue, ...], gemm: str, problem: Problem) -> float
         longest_us = max(longest_us, tile_us)
     # The SMs finish some part of a tile apart.
     sms_us = max(longest_us, busy_us / _SMS + longest_us / 3)
-    stage_bytes = plan.tile[0] * plan.tile[2] * plan.element_bytes / cluster
+    stage_bytes = plan.weight_bytes / cluster
     in_flight = min(tiles, _SMS * _ctas_per_sm(plan)) * (plan.stages - 0.5) * stage_bytes
     memory_us = moved / _MEMORY_RATE * _soft_max(1, _MEMORY_RATE * _MEMORY_LATENCY_US / in_flight)
     memory_us *= 1 + _SHORT_READS * (_LINE_BYTES / (plan.tile[2] * plan.element_bytes)) ** 1.5
@@ -103,7 +106,11 @@ def _tile_us(plan: GemmPlan, rows: int, k: int) -> float:
     mma_us *= _PROMOTION[plan.operation.scales]
     if plan.consumer_threads == WARPGROUP_THREADS or plan.consumer_groups > 1:
         mma_us *= _ONE_WARPGROUP
-    load_us = (plan.tile[0] / plan.cluster[1] + rows) * depth / _L2_RATE
+    if isinstance(plan, PackedGemmPlan) and plan.warpgroups[0] * _ctas_per_sm(plan) == 1:
+        mma_us *= _LONE_UNPACKING
+    # Packed weights are as many bytes as this many rows.
+    weight_rows = plan.weight_bytes / (plan.tile[2] * plan.element_bytes)
+    load_us = (weight_rows / plan.cluster[1] + rows) * depth / _L2_RATE
     is_overlapped = plan.consumer_groups > 1 or _ctas_per_sm(plan) > 1
     epilogue_us = _TILE_US + _RESULT_US * plan.tile[0] * rows
     return _soft_max(mma_us, load_us) + epilogue_us * (0.25 if is_overlapped else 1)

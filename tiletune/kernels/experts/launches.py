@@ -143,7 +143,9 @@ class _Layer:
         plan = self.plans[gemm]
         evicts_first = self._knobs[knob_name(gemm, "l2_policy")] == "evict_first"
         arguments: tuple[StepArgument, ...] = (
-            dense.weights_map(plan, plan.tile[0], plan.cluster[1], weights),
+            dense.weights_map(plan, plan.tile[0], plan.cluster[1], weights)
+            if self._operation.weights == "none"
+            else Pointer(weights),
             TensorMap(result, TILE_ROW_STEP, WGMMA_M, WGMMA_M * plan.out_bytes),
             Pointer(result),
             Pointer(f"{tokens}_e4m3" if self._scales else tokens),

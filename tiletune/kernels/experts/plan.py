@@ -1,19 +1,22 @@
 """Everything that follows from the knobs of one of an expert layer's two GEMMs."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import ceil
+from typing import ClassVar
 
 from tiletune.cuda.architectures import MBARRIER_BYTES
 from tiletune.cute.hardware.mma_atoms import WGMMA_M
 from tiletune.cute.hardware.registers import RegisterSplit, registers_at_launch, split_registers
 from tiletune.kernels.sm90.family import Sm90Family
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS, Sm90Plan
+from tiletune.kernels.sm90_mixed.plan import packed_stage_bytes
 from tiletune.model.config import Config, KnobValue
 from tiletune.model.kinds.dense import GATE_TERMS, Dense
 from tiletune.model.kinds.experts import Experts, as_experts
 from tiletune.model.kinds.grouped import Grouped
 from tiletune.model.operation import ELEMENT_BYTES, Operation
+from tiletune.model.packed_layout import PackedLayout
 from tiletune.model.problem import Problem
 from tiletune.model.tile_fitting import TILE_ROW_STEP
 
@@ -36,6 +39,7 @@ _GATHER_REGISTERS = (56, 40)
 _OVERHEAD_REGISTERS, _SQUEEZED_REGISTERS = 42, 12
 # A tile this much narrower than the widest waits for its weights, whatever its WGMMAs take.
 _FINE_WIDTHS, _COARSE_STEP = 6, 32
+_PACKED_WIDTHS, _UNPACKING_REGISTERS = 3, 50
 
 
 def knob_name(gemm: str, knob: str) -> str:
@@ -50,6 +54,11 @@ class GemmPlan(Sm90Plan):
         """Each adds a main loop to compile, so only those near the widest are 8 apart."""
         fine = range(self.atom_n, 0, -TILE_ROW_STEP)[:_FINE_WIDTHS]
         return sorted({*fine, *range(_COARSE_STEP, fine[-1], _COARSE_STEP)})
+
+    @property
+    def weight_bytes(self) -> int:
+        """Their part of a stage."""
+        return self.tile[0] * self.tile[2] * self.element_bytes
 
     @property
     def span_rows(self) -> int:
@@ -97,6 +106,41 @@ class GemmPlan(Sm90Plan):
         return [split_registers(*threads, each) for each in _GATHER_REGISTERS]
 
 
+class PackedGemmPlan(GemmPlan):
+    """That of a GEMM with 4-bit weights. Its `operation` has the dequantised ones."""
+
+    layout: ClassVar[PackedLayout]
+
+    @property
+    def widths(self) -> Sequence[int]:
+        """Up to 32 tokens the unpacking takes the time. More loops would serialise the WGMMAs."""
+        return sorted(
+            {self.atom_n, *range(_COARSE_STEP, self.atom_n, _COARSE_STEP)[:_PACKED_WIDTHS]}
+        )
+
+    @property
+    def weight_bytes(self) -> int:
+        return packed_stage_bytes(self.layout, self.tile)
+
+    @property
+    def tile_bytes(self) -> int:
+        return self.weight_bytes + self.tile[1] * self.tile[2] * self.element_bytes
+
+    @property
+    def consumer_registers(self) -> int:
+        return super().consumer_registers + _UNPACKING_REGISTERS
+
+    @property
+    def spills(self) -> bool:
+        return GemmPlan(*self).spills
+
+
+@cache
+def _packed_plan(layout: PackedLayout) -> type[PackedGemmPlan]:
+    """A class for each layout, since a plan is a tuple with the dense kernel's fields."""
+    return type(PackedGemmPlan.__name__, (PackedGemmPlan,), {"layout": layout})
+
+
 def layer_of(operation: Operation) -> Experts:
     """A grouped GEMM is planned as part of a layer that routes each row to one expert."""
     return operation.as_layer if isinstance(operation, Grouped) else as_experts(operation)
@@ -123,4 +167,5 @@ def as_dense_gemm(
     knobs = dict(zip(GEMM_KNOBS, values, strict=True)) | {"swap_ab": "yes", "l2_policy": "normal"}
     config = _DENSE.config(**knobs)
     plan = Sm90Plan.of(config.knobs, Dense.parse(dtype=operation.dtype, epilogue=terms))
-    return config, GemmPlan(*plan)
+    kind = GemmPlan if operation.weights == "none" else _packed_plan(operation.layout)
+    return config, kind(*plan)

@@ -12,10 +12,13 @@ from tiletune.kernels.experts.plan import (
     GATE_UP,
     GEMMS,
     GROUPED,
+    PackedGemmPlan,
     as_dense_gemm,
     gemm_knobs,
 )
 from tiletune.kernels.sm90 import render as dense
+from tiletune.kernels.sm90_mixed.render import SOURCE as MIXED_SOURCE
+from tiletune.kernels.sm90_mixed.render import packing_struct
 from tiletune.kernels.source import CONFIG_HEADER, cuda_struct, joined_source
 from tiletune.model.config import Config, KnobValue
 from tiletune.model.kernel import SourceKernel
@@ -29,6 +32,9 @@ _SOURCES = {
     DOWN: FOLDER / "layer.cu",
     GROUPED: FOLDER / "alone.cu",
 }
+_PACKED_SOURCES = {GATE_UP: FOLDER / "packed_gemm.cu", DOWN: FOLDER / "packed_layer.cu"}
+# Longer sets of unpacked fragments would leave registers for fewer CTAs on an SM.
+_SET_STEPS = 2
 
 
 def render(config: Config, operation: Experts) -> SourceKernel:
@@ -57,6 +63,10 @@ def header(values: tuple[KnobValue, ...], gemm: str, operation: Experts) -> str:
         f"  using TileWidths = Widths<{', '.join(map(str, plan.widths))}>;",
     )
     macros = f"#define ENTRY {gemm}\n" + ("#define QUANTISES\n" if operation.scales else "")
+    if isinstance(plan, PackedGemmPlan):
+        macros += (
+            f"#define PACKED_WEIGHTS\n\n{packing_struct(plan.layout, _SET_STEPS, plan.widths)}"
+        )
     return f"{dense.header(config, plan.operation, plan)}\n{macros}\n{_LAYER_TYPES}\n{layer}"
 
 
@@ -73,6 +83,8 @@ struct Widths {};
 
 @lru_cache(maxsize=256)
 def _gemm_source(values: tuple[KnobValue, ...], gemm: str, operation: Experts) -> str:
-    text = joined_source(_SOURCES[gemm], header(values, gemm, operation), dense.SOURCE.parent)
+    entry = _SOURCES[gemm] if operation.weights == "none" else _PACKED_SOURCES[gemm]
+    folders = dense.SOURCE.parent, MIXED_SOURCE.parent
+    text = joined_source(entry, header(values, gemm, operation), *folders)
     text = text.replace(f'#line 1 "{CONFIG_HEADER}"', f'#line 1 "{gemm}/{CONFIG_HEADER}"')
     return f"namespace of_{gemm} {{\n{text}\n}}\n#undef CLUSTER_DIMS\n#undef ENTRY\n"

@@ -9,17 +9,20 @@ from tiletune.kernels.experts.plan import (
     DOWN,
     GEMM_KNOBS,
     GemmPlan,
+    PackedGemmPlan,
     as_dense_gemm,
     knob_name,
 )
 from tiletune.kernels.sm90.family import describe_plan
 from tiletune.kernels.sm90.limits import Limit
+from tiletune.kernels.sm90_mixed.limits import limits_of_packed_tiles
 from tiletune.model.config import KnobValue
 from tiletune.model.description import Description
 from tiletune.model.finding import Finding
 from tiletune.model.kinds.dense import SCALE_BLOCK
 from tiletune.model.kinds.experts import Experts
 from tiletune.model.operation import ELEMENT_BYTES
+from tiletune.model.packed_layout import BLOCK_ROWS
 from tiletune.model.problem import Problem
 
 # As in gather.cuh.
@@ -33,7 +36,11 @@ def describe_gemm(values: tuple[KnobValue, ...], gemm: str, operation: Experts) 
     # The dense kernel's own limits, but for block scales, which this family loads itself.
     unscaled = plan._replace(operation=plan.operation.without("block_scales"))
     limit = next(_limits_of_gathering(plan), None) or describe_plan(unscaled, "sm90").source_limit
-    return describe_plan(plan, "sm90")._replace(source_limit=limit, gate_scale_span=None)
+    description = describe_plan(plan, "sm90")._replace(source_limit=limit, gate_scale_span=None)
+    if not isinstance(plan, PackedGemmPlan):
+        return description
+    limit = limit or next(_limits_of_unpacking(plan), None)
+    return description._replace(source_limit=limit, packed_a_bytes=plan.weight_bytes)
 
 
 @lru_cache(maxsize=4096)
@@ -63,6 +70,14 @@ def _limits_of_gathering(plan: GemmPlan) -> Iterator[Limit]:
         )
 
 
+def _limits_of_unpacking(plan: GemmPlan) -> Iterator[Limit]:
+    yield from limits_of_packed_tiles(plan.tile, plan.warpgroups[0])
+    if plan.cluster[1] > 1:
+        yield "4-bit weights are not multicast.", "cluster = 1x1"
+    if plan.consumer_groups > 1:
+        yield "The main loop for 4-bit weights has no ping-pong.", "schedule = cooperative"
+
+
 def size_violation(problem: Problem, operation: Experts) -> Finding | None:
     if operation.scales == "block":
         step, why = SCALE_BLOCK, "A block of scales must lie within the gate's rows or up's"
@@ -74,6 +89,13 @@ def size_violation(problem: Problem, operation: Experts) -> Finding | None:
             message = f"{why}, and {name} = {extent:,} is no multiple of {step}."
             fix = f"pad it to {extent + -extent % step:,}"
             return Finding("expert-size-misaligned", "error", message, fix)
+    if operation.weights != "none" and operation.is_gated and problem.n % BLOCK_ROWS:
+        message = (
+            f"Up must start on a packed block of {BLOCK_ROWS} rows, and N = {problem.n:,} is no "
+            "multiple of that."
+        )
+        fix = f"pad it to {problem.n + -problem.n % BLOCK_ROWS:,}"
+        return Finding("expert-size-misaligned", "error", message, fix)
     if (pairs := problem.m * operation.top_k) > _MOST_PAIRS:
         message = f"The call has {pairs:,} pairs of a token and an expert, over {_MOST_PAIRS:,}."
         return Finding("too-many-tokens", "error", message, "split the tokens over several calls")

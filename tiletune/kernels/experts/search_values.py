@@ -24,6 +24,14 @@ _WIDE_TILES: dict[str | None, tuple[int, ...]] = {
     "row": (96, 112, 128),
     "block": (80, 96, 112),
 }
+_WIDE_PACKED_VALUES: KnobValues = {
+    "tile_m": (256,),
+    "tile_n": (96, 128, 144),
+    "tile_k": (64, 128),
+    "atom_layout": ("2x1x1",),
+    "stages": (4, 6),
+    "l2_policy": ("normal", "evict_first"),
+}
 
 
 def values_for(problem: Problem, gemms: Sequence[str]) -> KnobValues:
@@ -43,6 +51,9 @@ def _gemm_values(problem: Problem, gemm: str) -> KnobValues:
     line = 128 if scales else 64
     rows = expert_rows(problem)
     usual = sum(n * experts for n, experts in rows) / sum(experts for _, experts in rows)
+    is_packed = operation.weights != "none"
+    if usual > _MOST_NARROW_ROWS and is_packed:
+        return _WIDE_PACKED_VALUES
     if usual > _MOST_NARROW_ROWS:
         return _wide_values(is_first, line, scales)
     # A real routing is less even than a drawn one, and idle columns cost little here.
@@ -59,6 +70,9 @@ def _gemm_values(problem: Problem, gemm: str) -> KnobValues:
     if usual > _MOST_ROWS_OF_ONE_WARPGROUP:
         values = {**values, "tile_m": (128, 256), "atom_layout": ("1x1x1", "2x1x1")}
         values = {**values, "tile_k": (line, 2 * line, 4 * line), "stages": (2, 3, 4, 5)}
+    if is_packed:
+        # A stage of packed weights is a quarter as large.
+        values = {**values, "tile_k": (128, 256), "stages": (3, 4, 5, 6, 8)}
     return values
 
 

@@ -14,11 +14,11 @@ def first_limit(plan: MixedPlan) -> Limit | None:
     return next(_limits(plan), None)
 
 
-def _limits(plan: MixedPlan) -> Iterator[Limit]:
-    rows, _, depth = plan.tile
-    if rows % (step := WGMMA_M * plan.warpgroups_m):
+def limits_of_packed_tiles(tile: tuple[int, int, int], warpgroups_m: int) -> Iterator[Limit]:
+    rows, _, depth = tile
+    if rows % (step := WGMMA_M * warpgroups_m):
         yield (
-            f"{plan.warpgroups_m} warpgroups take {step} rows of packed weights at a time, and the "
+            f"{warpgroups_m} warpgroups take {step} rows of packed weights at a time, and the "
             f"tile has {rows}.",
             f"tile M = {rows + -rows % step}",
         )
@@ -27,6 +27,10 @@ def _limits(plan: MixedPlan) -> Iterator[Limit]:
             f"A stage holds whole blocks of {BLOCK_DEPTH} along K, or half of one, not {depth}.",
             f"tile K = {depth + -depth % BLOCK_DEPTH}",
         )
+
+
+def _limits(plan: MixedPlan) -> Iterator[Limit]:
+    yield from limits_of_packed_tiles(plan.tile, plan.warpgroups_m)
     if plan.stages % (groups := plan.consumer_groups):
         yield (
             f"{groups} warpgroups along K each need as many of the {plan.stages} stages.",

@@ -23,7 +23,7 @@ from tiletune.kernels.sm90.staging import Staging, plan_staging
 from tiletune.model.config import KnobValue
 from tiletune.model.kinds.mixed_input import MixedInput, as_mixed_input
 from tiletune.model.operation import Operation
-from tiletune.model.packed_layout import BLOCK_DEPTH, HALF_BYTES
+from tiletune.model.packed_layout import BLOCK_DEPTH, HALF_BYTES, PackedLayout
 from tiletune.model.tile_fitting import TILE_ROW_STEP
 
 ELEMENT_BYTES = 2
@@ -136,9 +136,7 @@ class MixedPlan(NamedTuple):
 
     @property
     def weight_bytes(self) -> int:
-        """Their part of a stage. The tokens follow, and start on 1,024 bytes."""
-        block_bytes, blocks = self.operation.layout.block_bytes, self.tile[2] // BLOCK_DEPTH
-        return _in_kib(self.tile[0] // WGMMA_M * (blocks * block_bytes or block_bytes - HALF_BYTES))
+        return packed_stage_bytes(self.operation.layout, self.tile)
 
     @property
     def stage_bytes(self) -> int:
@@ -177,6 +175,12 @@ class MixedPlan(NamedTuple):
     @property
     def _barrier_bytes(self) -> int:
         return 2 * self._group_warps * MBARRIER_BYTES
+
+
+def packed_stage_bytes(layout: PackedLayout, tile: tuple[int, int, int]) -> int:
+    """The weights' part of a stage. The tokens follow, and start on 1,024 bytes."""
+    of_atom = tile[2] // BLOCK_DEPTH * layout.block_bytes or layout.block_bytes - HALF_BYTES
+    return _in_kib(tile[0] // WGMMA_M * of_atom)
 
 
 def _in_kib(size: int) -> int:

@@ -1,12 +1,19 @@
 """Writes an sm90_mixed config's CUDA source and launch."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
 from tiletune.cute.hardware.mma_atoms import WGMMA_M
 from tiletune.kernels.sm90 import render as sm90
 from tiletune.kernels.sm90_mixed.plan import ELEMENT_BYTES, MixedPlan
-from tiletune.kernels.source import OUTPUT_ARGUMENTS, config_header, joined_source, order_arguments
+from tiletune.kernels.source import (
+    OUTPUT_ARGUMENTS,
+    config_header,
+    cuda_struct,
+    joined_source,
+    order_arguments,
+)
 from tiletune.model.config import Config
 from tiletune.model.kernel import (
     Extent,
@@ -25,6 +32,8 @@ from tiletune.model.tile_fitting import TILE_ROW_STEP
 
 SOURCE = Path(__file__).with_name("csrc") / "mixed_gemm.cu"
 SWIZZLE_BYTES = 128
+# The dense main loop names it, and is included but never used.
+_DENSE_WGMMA = "  template <class... Operands>\n  static DEVICE void wgmma(Operands...) = delete;"
 
 
 def render(config: Config, operation: Operation) -> SourceKernel:
@@ -33,27 +42,25 @@ def render(config: Config, operation: Operation) -> SourceKernel:
     return SourceKernel(source, _launch(plan, config))
 
 
-def layout_constants(layout: PackedLayout) -> dict[str, int]:
-    """What packed_block.cuh and unpack.cuh read of a Config."""
-    return {
+def packing_struct(layout: PackedLayout, set_steps: int, widths: Iterable[int]) -> str:
+    """What the unpacking and its main loop read beside Config, in any family that includes them."""
+    constants = {
         "kIsMxfp4": layout.weights == "mxfp4",
         "kGroupSize": layout.stored_group_size,
         "kHasZeroPoints": layout.has_zero_points,
+        "kSetSteps": set_steps,
     }
+    return cuda_struct("Packing", constants, *map(_wgmma_from_registers, widths))
 
 
 @lru_cache(maxsize=64)
-def wgmma_from_registers(width: int) -> str:
-    """PTX lists every accumulator by name, so this one function is generated.
-
-    It is a template, or nvcc would check the dense main loop's unused call against it.
-    """
+def _wgmma_from_registers(width: int) -> str:
+    """PTX lists every accumulator by name, so this one function is generated."""
     count = width // 2
     sums, a = (", ".join(f"%{i}" for i in at) for at in (range(count), range(count, count + 4)))
     operands = ", ".join(f'"+f"(d[{i}])' for i in range(count))
     return f"""
-  template <class Register>
-  static DEVICE void wgmma(Int<{width}>, float* d, const Register* a, u64 b) {{
+  static DEVICE void wgmma(Int<{width}>, float* d, const u32* a, u64 b) {{
     asm volatile(
         "wgmma.mma_async.sync.aligned.m64n{width}k16.f32." PTX_TYPE "." PTX_TYPE
         " {{{sums}}}, {{{a}}}, %{count + 4}, 1, 1, 1, 0;"
@@ -65,7 +72,6 @@ def wgmma_from_registers(width: int) -> str:
 def _header(plan: MixedPlan, config: Config) -> str:
     registers, staging = plan.register_split, plan.staging
     constants = {
-        **layout_constants(plan.operation.layout),
         **dict.fromkeys(("kSwapped", "kAIsKMajor", "kBIsKMajor", "kEpiloguePrefetch"), True),
         **dict.fromkeys(("kRowScales", "kBlockScales", "kPromotes", "kOverlapsEdges"), False),
         "kWarpgroupsM": plan.warpgroups_m,
@@ -81,7 +87,6 @@ def _header(plan: MixedPlan, config: Config) -> str:
         "kClusterK": plan.cluster_k,
         "kSplits": plan.splits,
         "kSharedBytes": plan.shared_bytes,
-        "kSetSteps": plan.set_steps,
         "kShrinksTokens": plan.shrinks_tokens,
         "kStagesOutput": plan.stages_output,
         "kChunkN": staging.chunk_n,
@@ -96,8 +101,9 @@ def _header(plan: MixedPlan, config: Config) -> str:
     if plan.splits > 1:
         macros.append("SPLIT_K")
     widths = range(plan.least_tile_n, plan.tile[1] + 1, TILE_ROW_STEP)
-    members = ["  static constexpr Gate kGate = Gate::kNone;", *map(wgmma_from_registers, widths)]
-    return config_header(config, plan.operation.dequantized, constants, macros, members)
+    members = ["  static constexpr Gate kGate = Gate::kNone;", _DENSE_WGMMA]
+    header = config_header(config, plan.operation.dequantized, constants, macros, members)
+    return f"{header}\n{packing_struct(plan.operation.layout, plan.set_steps, widths)}"
 
 
 def _launch(plan: MixedPlan, config: Config) -> Launch:

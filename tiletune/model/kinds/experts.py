@@ -35,7 +35,7 @@ class Obstacle(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Experts(QuantizedWeights):
     kind = "experts"
-    workload = "tiletune.evaluator.bench.inputs.experts.layer_workload:ExpertsWorkload"
+    workload = "tiletune.evaluator.bench.inputs.experts.workloads:workload_of_layer"
     baseline = "PyTorch"
 
     dtype: str = option("bf16", "The type of the inputs.", tuple(OUTPUT_DTYPES), parse_dtype)
@@ -82,8 +82,8 @@ class Experts(QuantizedWeights):
 
     @property
     def obstacle(self) -> Obstacle | None:
-        if self.weights != "none":
-            return Obstacle(f"{self.weights} weights", "use bf16, f16 or FP8 weights")
+        if self.weights != "none" and (what := self.layout.obstacle):
+            return Obstacle(what, "use weights that tiletune.pack takes")
         if self.dtype == "tf32":
             return Obstacle("fp32 weights", "use bf16, f16 or FP8 weights")
         if self.scales == "tensor":

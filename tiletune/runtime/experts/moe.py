@@ -5,7 +5,9 @@ from dataclasses import replace
 from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.arrays.libraries import arrays_of
 from tiletune.runtime.experts.calls import cached_decision, run_call
+from tiletune.runtime.experts.packed import decide_packed_layer, is_packed
 from tiletune.runtime.experts.planner import decide_layer
+from tiletune.runtime.packing.weights import layer_of
 from tiletune.runtime.planner import Choice
 
 
@@ -33,7 +35,7 @@ def moe(
     Args:
         x: The tokens, [..., H].
         w13: The experts' gate rows and then their up rows, [E, 2I, H]. Without a gate, [E, I, H].
-        w2: Their down projections, [E, H, I].
+        w2: Their down projections, [E, H, I]. Both may be 4-bit weights from `pack`.
         topk_ids: Each token's experts, [..., top_k], in int32 or int64. An id that is not from 0
             to E - 1, such as -1, adds nothing.
         topk_weights: Their weights, [..., top_k], in float32 or in x's type.
@@ -51,6 +53,16 @@ def moe(
     """
     given = x, w13, w2, topk_ids, topk_weights, w13_bias, w2_bias, w13_scale, w2_scale
     arrays = arrays_of(x)
+    if is_packed(w13, w2, w13_scale, w2_scale):
+        given = x, w13.data, w2.data, *given[3:]
+        if arrays.KNOWS_GRAPHS and arrays.is_traced(
+            x, w13.data, None, topk_weights, w13_bias, w2_bias
+        ):
+            from tiletune.runtime.experts.op import traced_packed_layer
+
+            return traced_packed_layer(given, activation, limit, w13, w2)
+        layers = layer_of(w13), layer_of(w2)
+        return run_call(decide_packed_layer, arrays, given, activation, limit, *layers)
     if arrays.KNOWS_GRAPHS and arrays.is_traced(x, w13, None, w2, topk_weights, w13_bias, w2_bias):
         from tiletune.runtime.experts.op import traced_layer
 
@@ -88,6 +100,9 @@ def which_moe_kernel(
     given = x, w13, w2, topk_ids, topk_weights, w13_bias, w2_bias, w13_scale, w2_scale
     arrays = arrays_of(x)
     # The limit is an argument of the launch, and has no part in the choice.
+    if is_packed(w13, w2, w13_scale, w2_scale):
+        given, layers = (x, w13.data, w2.data, *given[3:]), (layer_of(w13), layer_of(w2))
+        return cached_decision(decide_packed_layer, arrays, given, activation, 1.0, *layers).choice
     choice = cached_decision(decide_layer, arrays, given, activation, 1.0).choice
     if w13_scale is None and arrays.wants_gradient(*given):
         return replace(choice, runs="pytorch", config_id=None, reason="a gradient is wanted")

@@ -48,12 +48,18 @@ def decide_layer(
     views = views_of(arrays, given)
     check_activation(activation, limit)
     problem = layer_problem(views, activation)
-    found = find_chain(source, arrays, views._asdict(), problem, _obstacle(views, problem), limit)
+    found = find_chain(
+        source, arrays, views._asdict(), problem, obstacle_to_layer(views, problem), limit
+    )
     if isinstance(found, LayerDecision):
         return found
+    plan = pytorch_plan(arrays, activation, limit, found.reason)
+    return found.leave_to(plan, problem, "expert layer")
+
+
+def pytorch_plan(arrays: Arrays, activation: str, limit: float, reason: str) -> LayerPlan:
     plan = PytorchPlan(activation, limit)
-    lent = plan if arrays.KNOWS_GRAPHS else PytorchOnCupyPlan(arrays, plan, found.reason)
-    return found.leave_to(lent, problem, "expert layer")
+    return plan if arrays.KNOWS_GRAPHS else PytorchOnCupyPlan(arrays, plan, reason)
 
 
 def views_of(arrays: Arrays, given: Sequence[Array]) -> LayerArrays[View]:
@@ -66,7 +72,7 @@ def views_of(arrays: Arrays, given: Sequence[Array]) -> LayerArrays[View]:
     return LayerArrays._make(None if each is None else arrays.view(each) for each in given)
 
 
-def _obstacle(views: LayerArrays[View], problem: Problem) -> str | None:
+def obstacle_to_layer(views: LayerArrays[View], problem: Problem) -> str | None:
     operation = as_experts(problem.operation)
     if views.x.dtype not in ("bf16", "f16") or views.x.dtype != operation.out_dtype:
         return f"no kernel takes {views.x.dtype} tokens with {operation.dtype} weights"

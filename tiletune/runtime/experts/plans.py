@@ -13,8 +13,8 @@ from tiletune.runtime.device import Device
 from tiletune.runtime.staging import copied
 
 _ALIGNMENT = 16
-# The names that PyTorch and NumPy give the types of topk_ids.
-_OUR_NAMES = {"int32": "i32", "int64": "i64"}
+# The names that PyTorch and NumPy give the types of topk_ids, and of packed weights.
+_OUR_NAMES = {"int32": "i32", "int64": "i64", "uint8": "u8"}
 
 
 class ChainPlan:

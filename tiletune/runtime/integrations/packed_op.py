@@ -1,20 +1,24 @@
 """`matmul` on packed weights as a PyTorch op."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import torch
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.mixed_input import MixedInput, as_mixed_input
 from tiletune.model.layer import Layer
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.decisions import decision_for
 from tiletune.runtime.operands import terms_of
 from tiletune.runtime.packing.plans import in_packed_order
-from tiletune.runtime.packing.weights import PackedWeights, dequantized, layer_of
+from tiletune.runtime.packing.weights import (
+    PackedWeights,
+    dequantized,
+    form_of,
+    layer_in_form,
+    layer_of,
+)
 
 _OP = "tiletune::packed_linear"
 
@@ -35,11 +39,10 @@ def packed_linear(x: Array, w: PackedWeights, bias: Array, activation: str | Non
 
 
 def _traced(x: Array, w: PackedWeights, bias: Array, activation: str | None) -> Array:
-    operation = as_mixed_input(w.operation)
     if torch.is_autocast_enabled(x.device.type):
-        dtype = torch_arrays.dtype(operation.dtype)
+        dtype = torch_arrays.dtype(w.operation.dtype)
         x, bias = x.to(dtype), None if bias is None else bias.to(dtype)
-    form = operation.dtype, operation.weights, operation.group_size, operation.zero_points
+    form = form_of(w)
     return torch.ops.tiletune.packed_linear.default(x, w.data, bias, activation, w.n, w.k, *form)
 
 
@@ -50,15 +53,9 @@ def _run(x: Array, data: Array, bias: Array, layer: Layer, activation: str | Non
     return decision.plan.run(x, data, bias, None, None, None).contiguous()
 
 
-@cache
-def _layer(n: int, k: int, dtype: str, weights: str, group_size: int, zero_points: int) -> Layer:
-    form = {"weights": weights, "group_size": group_size, "zero_points": zero_points}
-    return Layer(n, k, MixedInput.parse(dtype=dtype, **form))
-
-
 def _run_op(x: Array, data: Array, bias: Array, activation: str | None, *form: Any) -> Array:
     with torch.autocast(x.device.type, enabled=False):
-        return _run(x, data, bias, _layer(*form), activation)
+        return _run(x, data, bias, layer_in_form(*form), activation)
 
 
 def _fake(x: Array, data: Array, bias: Array, activation: str | None, *form: Any) -> Array:
@@ -79,7 +76,7 @@ def _backward(ctx: Any, gradient: Array) -> tuple[Array, ...]:
             "this gate was traced for inference, and has no gradient: trace tiletune.linear with "
             "gradients enabled"
         )
-    layer, (wants_x, _, wants_bias) = _layer(*ctx.form), ctx.needs_input_grad[:3]
+    layer, (wants_x, _, wants_bias) = layer_in_form(*ctx.form), ctx.needs_input_grad[:3]
     return (
         gradient @ dequantized(torch_arrays, ctx.saved_tensors[0], layer) if wants_x else None,
         None,

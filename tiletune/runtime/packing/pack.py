@@ -1,8 +1,9 @@
 """The public way to lay out a checkpoint's 4-bit weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from tiletune.model.errors import InputError
@@ -13,7 +14,7 @@ from tiletune.runtime.arrays.interface import DTYPE_NAMES, Array, Arrays
 from tiletune.runtime.arrays.libraries import arrays_of
 from tiletune.runtime.packing.checkpoints import Quantized, Tensors, reader_for, refuse
 from tiletune.runtime.packing.conversions import converted, joined, reinterpreted, zeros
-from tiletune.runtime.packing.weights import PackedWeights
+from tiletune.runtime.packing.weights import PackedWeights, layer_of
 
 Named = Mapping[str, Array]
 
@@ -22,8 +23,14 @@ _LARGEST_SCALES = {"f16": 2.0**12, "bf16": 2.0**17}
 _LARGEST_EXPONENTS = {"f16": 127 + 13, "bf16": 127 + 25}
 
 
-def pack(tensors: Named | Sequence[Named], config: Any, *, dtype: Any = None) -> PackedWeights:
-    """Lays out a layer's 4-bit weights once, for `matmul` and `linear` at every M.
+def pack(
+    tensors: Named | Sequence[Named] | Sequence[Sequence[Named]],
+    config: Any,
+    *,
+    dtype: Any = None,
+    interleaved: bool = False,
+) -> PackedWeights:
+    """Lays out a layer's 4-bit weights once, for `matmul`, `linear` and `moe` at every M.
 
     It takes AWQ, GPTQ, compressed-tensors, and gpt-oss's MXFP4. The result is on the tensors'
     device, and does not refer to them.
@@ -31,10 +38,13 @@ def pack(tensors: Named | Sequence[Named], config: Any, *, dtype: Any = None) ->
     Args:
         tensors: CuPy arrays or PyTorch tensors as the checkpoint stores them, by the last part of
             their names, such as "qweight". gpt-oss's are "blocks" and "scales". A list of layers,
-            such as q, k and v, is joined along N.
+            such as q, k and v, is joined along N. A list of such lists, one for each expert, gives
+            weights for `moe`, as do gpt-oss's tensors.
         config: The `quantization_config` of the model's config.json, or Transformers' object.
         dtype: The type of the inputs, bf16 or f16. The default is that of the scales, or else bf16.
             Scales of another type are rounded to it.
+        interleaved: Whether the rows of the gate and of up alternate, as in gpt-oss's gate_up_proj.
+            The gate's are then put first.
 
     Raises:
         InputError: The variant is not supported, or the tensors do not fit the config.
@@ -48,12 +58,32 @@ def pack(tensors: Named | Sequence[Named], config: Any, *, dtype: Any = None) ->
     if not isinstance(settings, Mapping):
         raise InputError(f"config must be a quantization_config, not {type(config).__name__}")
     read = reader_for(settings)
-    layers = _layers(tensors)
-    arrays, method = _library_of(layers), str(settings["quant_method"])
-    if len(layers) == 1 and getattr(layers[0].get("blocks"), "ndim", 0) == 4:
-        return _pack_experts(arrays, layers[0], settings, dtype)
-    parts = [read(Tensors(arrays, named, method), settings) for named in layers]
-    return _packed(arrays, _joined(arrays, parts), dtype)
+    if not isinstance(interleaved, bool):
+        raise InputError(f"interleaved is {interleaved!r:.60}: give True or False")
+
+    def pack_matrix(given: object) -> PackedWeights:
+        layers = _layers(given)
+        arrays, method = _library_of(layers), str(settings["quant_method"])
+        matrix = _joined(arrays, [read(Tensors(arrays, each, method), settings) for each in layers])
+        return _packed(arrays, _gate_first(arrays, matrix) if interleaved else matrix, dtype)
+
+    experts = _experts(tensors)
+    return _stacked(map(pack_matrix, experts), len(experts)) if experts else pack_matrix(tensors)
+
+
+def _experts(tensors: Any) -> Sequence[object]:
+    """Each expert's tensors. Empty if these are of one matrix."""
+    if isinstance(tensors, Mapping) and getattr(tensors.get("blocks"), "ndim", 0) == 4:
+        (named,) = _layers(tensors)
+        blocks = named["blocks"]
+        scales = Tensors(_library_of([named]), named, "mxfp4").get(
+            "scales", ("uint8",), len(blocks), None, None
+        )
+        return [{"blocks": each, "scales": own} for each, own in zip(blocks, scales, strict=True)]
+    is_nested = isinstance(tensors, list | tuple) and all(
+        isinstance(x, list | tuple) for x in tensors
+    )
+    return tensors if is_nested else []
 
 
 def _layers(tensors: object) -> list[dict[str, Array]]:
@@ -81,19 +111,30 @@ def _library_of(layers: Sequence[Named]) -> Arrays:
     return libraries.pop()
 
 
-def _pack_experts(arrays: Arrays, named: Named, settings: Any, dtype: Any) -> PackedWeights:
-    """One at a time, since unpacked codes take several times the memory."""
-    experts = len(named["blocks"])
-    Tensors(arrays, named, "mxfp4").get("scales", ("uint8",), experts, None, None)
-    data = None
-    for expert in range(experts):
-        one = pack(
-            {name: named[name][expert] for name in ("blocks", "scales")}, settings, dtype=dtype
-        )
-        if data is None:
-            data = zeros(arrays, one.data, (experts, *one.data.shape))
-        data[expert] = one.data
-    return replace(one, data=data)
+def _stacked(experts: Iterator[PackedWeights], count: int) -> PackedWeights:
+    """They are packed one at a time, since unpacked codes take several times the memory."""
+    first = next(experts)
+    data = zeros(arrays_of(first.data), first.data, (count, *first.data.shape))
+    for place, expert in enumerate(chain([first], experts)):
+        if expert.order is not None:
+            refuse("experts with an activation order")
+        if layer_of(expert) != layer_of(first):
+            raise InputError(
+                f"expert {place} is {layer_of(expert)}, and the first {layer_of(first)}"
+            )
+        data[place] = expert.data
+    return replace(first, data=data)
+
+
+def _gate_first(arrays: Arrays, matrix: Quantized) -> Quantized:
+    if len(matrix.codes) % 2:
+        raise InputError(f"interleaved needs an even N, not {len(matrix.codes):,}")
+    rows = {name: getattr(matrix, name) for name in _row_fields(matrix)}
+    return matrix._replace(**{name: joined(arrays, [x[::2], x[1::2]]) for name, x in rows.items()})
+
+
+def _row_fields(matrix: Quantized) -> tuple[str, ...]:
+    return ("codes", "scales") if matrix.zero_points is None else ("codes", "scales", "zero_points")
 
 
 def _joined(arrays: Arrays, parts: Sequence[Quantized]) -> Quantized:
@@ -108,7 +149,7 @@ def _joined(arrays: Arrays, parts: Sequence[Quantized]) -> Quantized:
             raise InputError("layers can be joined only if they have the same K and format")
         if first.groups is not None and not bool((part.groups == first.groups).all()):
             raise InputError("layers can be joined only if they have the same activation order")
-    names = ("codes", "scales") if first.zero_points is None else ("codes", "scales", "zero_points")
+    names = _row_fields(first)
     rows = {name: joined(arrays, [getattr(part, name) for part in parts]) for name in names}
     return first._replace(**rows)
 

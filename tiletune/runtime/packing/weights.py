@@ -1,11 +1,11 @@
 """4-bit weights in the kernels' layout."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.mixed_input import as_mixed_input
+from tiletune.model.kinds.mixed_input import MixedInput, as_mixed_input
 from tiletune.model.layer import Layer
 from tiletune.model.operation import Operation
 from tiletune.runtime.arrays.interface import Array, Arrays
@@ -18,7 +18,7 @@ _EXPONENT_SHIFT = 23
 
 @dataclass(frozen=True, eq=False)
 class PackedWeights:
-    """What `pack` returns. `matmul` and `linear` take it as `w`.
+    """What `pack` returns. `matmul`, `linear` and `moe` take it as weights.
 
     Attributes:
         data: The codes, scales and zero points, as one uint8 array. Experts lie along a first axis.
@@ -69,6 +69,20 @@ class PackedWeights:
 
 def layer_of(weights: PackedWeights) -> Layer:
     return Layer(weights.n, weights.k, weights.operation)
+
+
+def form_of(weights: PackedWeights) -> tuple[str, str, int, int]:
+    """The inputs' type and the format, as values that a PyTorch op can take."""
+    operation = as_mixed_input(weights.operation)
+    return operation.dtype, operation.weights, operation.group_size, operation.zero_points
+
+
+@cache
+def layer_in_form(
+    n: int, k: int, dtype: str, weights: str, group_size: int, zero_points: int
+) -> Layer:
+    form = {"weights": weights, "group_size": group_size, "zero_points": zero_points}
+    return Layer(n, k, MixedInput.parse(dtype=dtype, **form))
 
 
 def dequantized(arrays: Arrays, data: Array, layer: Layer) -> Array:

@@ -3,6 +3,7 @@
 from math import prod
 
 from tiletune.model.kinds.dense import Dense
+from tiletune.model.kinds.experts import Experts
 from tiletune.model.kinds.mixed_input import MixedInput
 from tiletune.model.operation import ELEMENT_BYTES
 from tiletune.model.problem import Problem
@@ -36,6 +37,9 @@ def footprint_bytes(problem: Problem, l2_bytes: int = 1, contract: Contract | No
     elif isinstance(problem.operation, MixedInput):
         # The dequantised weights.
         scratch = problem.n * problem.k * ELEMENT_BYTES[problem.dtype]
+    elif isinstance(problem.operation, Experts) and problem.operation.weights != "none":
+        weights = sum(prod(problem.operands[name].shape) for name in ("w13", "w2"))
+        scratch = weights * ELEMENT_BYTES[problem.dtype]
     else:
         scratch = 0
     sets = _EXACT_PASSES + sets_to_outgrow_l2(one_set, l2_bytes)

@@ -108,23 +108,26 @@ __device__ u32 word_of(u32 code, bool is_mxfp4) {
 // model/packed_layout.py has the layout.
 // Codes are random, but 16 neighbouring threads have all 16 at each place of each of their words.
 // Zero points are random. With `is_exact` a scale is 1 or 2, and otherwise any value from 1/8 to
-// 1/2. An int4's scale has either sign, and an MXFP4's is a power of two.
+// 1/2. An int4's scale has either sign, and an MXFP4's is a power of two. Parts of
+// `part_blocks` take turns to have their scales multiplied by 2^even_shift and 2^odd_shift.
 extern "C" __global__ void fill_packed(u32* words, u64 blocks, u32 block_words, u32 scale_words,
-                                       Type dtype, bool is_mxfp4, bool is_exact, u64 seed) {
+                                       Type dtype, bool is_mxfp4, bool is_exact, u64 seed,
+                                       u64 part_blocks, int even_shift, int odd_shift) {
   constexpr u32 kHalfWords = 512;
   FOR_EACH_INDEX(i, blocks * block_words) {
     const u32 in_block = i % block_words, second_half = block_words - kHalfWords;
+    const int shift = i / block_words / part_blocks % 2 ? odd_shift : even_shift;
     u32 word = random_bits(seed, i);
     if (in_block < kHalfWords || in_block >= second_half) {
       const u32 neighbour = (in_block < kHalfWords ? in_block : in_block - second_half) / 4 % 16;
       word = random_bits(seed, i - 4 * neighbour) ^ word_of(neighbour, is_mxfp4);
     } else if (in_block < kHalfWords + scale_words && is_mxfp4) {
-      word = (word & 0x01010101) + (is_exact ? 127 : 125) * 0x01010101;
+      word = (word & 0x01010101) + u32((is_exact ? 127 : 125) + shift) * 0x01010101;
     } else if (in_block < kHalfWords + scale_words) {
       const auto scale = [&](u32 bits) {
         const float size =
             is_exact ? 1 + (bits >> 1 & 1) : 0.125f + 0.375f * unit_interval(bits << 16);
-        return Elements{nullptr, 0, dtype}.encode(bits & 1 ? -size : size);
+        return Elements{nullptr, 0, dtype}.encode(ldexpf(bits & 1 ? -size : size, shift));
       };
       word = scale(word) | scale(word >> 16) << 16;
     }

@@ -87,15 +87,25 @@ class Harness:
         self._launch("fill_normal", elements_of(matrix), np.uint64(seed))
 
     def fill_packed(
-        self, blocks: Matrix, weights: QuantizedWeights, seed: int, is_exact: bool
+        self,
+        blocks: Matrix,
+        weights: QuantizedWeights,
+        seed: int,
+        is_exact: bool,
+        parts: int = 1,
+        shifts: tuple[int, int] = (0, 0),
     ) -> None:
-        """Each row of `blocks` is a block of 4-bit weights."""
+        """Each row of `blocks` is a block of 4-bit weights.
+
+        Its equal `parts` take turns to have their scales multiplied by two to each of `shifts`.
+        """
         scales = weights.layout.scales
         self._launch(
             "fill_packed",
             *(np.uint64(blocks.address), np.uint64(blocks.rows), np.uint32(blocks.columns // 4)),
             *(np.uint32((scales.stop - scales.start) // 4), np.uint64(_TYPES.index(weights.dtype))),
             *(np.bool_(weights.weights == "mxfp4"), np.bool_(is_exact), np.uint64(seed)),
+            *(np.uint64(blocks.rows // parts), *map(np.int32, shifts)),
         )
 
     def multiply(self, problem: Problem, operands: Operands, sum_dtype: str) -> Matrix:

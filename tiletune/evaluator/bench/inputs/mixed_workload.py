@@ -13,7 +13,6 @@ from tiletune.evaluator.bench.inputs.harness import Harness
 from tiletune.evaluator.bench.inputs.matrix import Matrix, Operands
 from tiletune.evaluator.bench.inputs.workload import BenchWorkload, Case, Expected
 from tiletune.model.kinds.mixed_input import as_mixed_input
-from tiletune.model.layer import Layer
 from tiletune.model.problem import Problem
 
 # Sums of this many weights, of up to 30 each, nearly all stay within ±256, where bf16 holds every
@@ -35,8 +34,9 @@ class MixedWorkload(BenchWorkload):
         self.problem, self.bytes, self._harness = problem, problem.bytes, harness
         self._operation = operation = as_mixed_input(problem.operation)
         self._dense = problem.doing(operation.dequantized)
-        layer = Layer(problem.n, problem.k, operation)
-        self._dequantize = DequantizeLauncher(harness.gate_kernels, layer)
+        self._dequantize = DequantizeLauncher(
+            harness.gate_kernels, operation, (problem.n, problem.k)
+        )
         # One serves every case and every call of the baseline, as a caching allocator's would.
         self._weights = harness.matrix(problem.n, problem.k, operation.dtype)
 

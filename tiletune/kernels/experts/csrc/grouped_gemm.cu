@@ -21,8 +21,54 @@ constexpr int kThreads = 32 * kConsumerWarps + 32 + kGatherThreads;
 static_assert(Config::kSwapped && Config::kClusterM == 1 && Config::kWarpgroupsN == 1,
               "a CTA gathers its own tokens, and only the weights are multicast");
 
+#ifdef PACKED_WEIGHTS
+static_assert(kClusterSize == 1 && Config::kConsumerGroups == 1,
+              "packed weights take neither multicast nor ping-pong");
+#define WEIGHTS_PARAMETER const u8* weights
+constexpr float kSumScale = kUnpackedScale;
+
+DEVICE PackedWeights weights_of(const u8* blocks, const Extents& extents, bool evict_first) {
+  return PackedWeights(blocks, extents.rows * (kGated ? 2 : 1), extents.k, evict_first);
+}
+
+DEVICE void prefetch_weights_map(const u8*) {}
+
+DEVICE void load_stage(const Pipeline& pipeline, const PackedWeights& weights, Tile tile, u32 k) {
+  const u32 full = pipeline.full_barrier();
+  mbarrier_arrive_expect_tx(full, PackedWeights::kLoadedBytes);
+  weights.of_expert(tile.expert).load(pipeline.a_tile(), tile.column, k / Config::kTileK, full);
+}
+
+template <int kWidth>
+DEVICE void multiply_unpromoted(Int<kWidth> width, Accumulators& accumulators, Pipeline& pipeline,
+                                const OrderBarrier&, TileCoord offset, int k_tiles, int lane) {
+  int step = 0;
+  multiply_packed_tile(width, accumulators, pipeline, step, offset.m / kAtomM, 0, k_tiles, lane);
+}
+#else
+#define WEIGHTS_PARAMETER const __grid_constant__ TensorMap weights
+constexpr float kSumScale = 1;
+
+DEVICE SliceOfA weights_of(const TensorMap& map, const Extents& extents, bool evict_first) {
+  return slice_of_a({map, map, evict_first}, extents);
+}
+
+DEVICE void prefetch_weights_map(const TensorMap& map) { tma_prefetch_map(map); }
+
+DEVICE void load_stage(const Pipeline& pipeline, const SliceOfA& weights, Tile tile, int k) {
+  mbarrier_arrive_expect_tx(pipeline.full_barrier(), TileA::kBytes);
+  weights.load(pipeline.a_tile(), tile.expert, tile.column, k, pipeline.full_barrier());
+}
+
+template <class... Arguments>
+DEVICE void multiply_unpromoted(Arguments&&... arguments) {
+  multiply_tile(arguments...);
+}
+#endif
+
+template <class Weights>
 DEVICE void load_weights(Pipeline pipeline, SpanList* list, ExpertIds ids, bool is_sorted,
-                         const SliceOfA& weights, const Extents& extents) {
+                         const Weights& weights, const Extents& extents) {
   if constexpr (Layer::kRole != Role::kDown) griddepcontrol_wait();
   griddepcontrol_launch_dependents();
   const bool claims_tiles = blockIdx.x % kClusterSize == 0;
@@ -35,8 +81,7 @@ DEVICE void load_weights(Pipeline pipeline, SpanList* list, ExpertIds ids, bool 
 #pragma unroll 1
     for (int k = 0; k < extents.k; k += Config::kTileK, pipeline.advance()) {
       pipeline.wait_until_empty();
-      mbarrier_arrive_expect_tx(pipeline.full_barrier(), TileA::kBytes);
-      weights.load(pipeline.a_tile(), tile.expert, tile.column, k, pipeline.full_barrier());
+      load_stage(pipeline, weights, tile, k);
     }
     if (claims_tiles) claims.advance();
   }
@@ -60,7 +105,7 @@ DEVICE void multiply_rows(Widths<kWidth, kWider...>, int rows, Arguments&... arg
   if constexpr (Config::kPromotes) {
     multiply_tile_promoting<TokenScales<kWidth>>(Int<kWidth>{}, arguments...);
   } else {
-    multiply_tile(Int<kWidth>{}, arguments...);
+    multiply_unpromoted(Int<kWidth>{}, arguments...);
   }
 }
 
@@ -126,7 +171,7 @@ DEVICE void consume(Pipeline pipeline, TransposedEpilogue epilogue, const Extent
     const EpiloguePrefetch terms = prefetch_terms(extents, tokens, bias, tile, origin.m, lane);
     multiply_rows(Layer::TileWidths{}, tile.rows, accumulators, pipeline, order, offset, k_tiles,
                   lane);
-    const ActivatedResults results{{accumulators, terms, 1, true, lane}, limit};
+    const ActivatedResults results{{accumulators, terms, kSumScale, true, lane}, limit};
     epilogue.width = kIsAlone ? tile.rows / kRowStep * kRowStep : tile.rows;
     // The rules admit only rows that TMA can store, so the epilogue needs no Output.
     epilogue.store(Output{}, origin, results, lane);
@@ -137,10 +182,10 @@ DEVICE void consume(Pipeline pipeline, TransposedEpilogue epilogue, const Extent
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
-    ENTRY(const __grid_constant__ TensorMap weights, const __grid_constant__ TensorMap result_map,
-          Out* result, const u8* input, const float* input_scales, const float* weight_scales,
-          const Out* bias, ROUTING_PARAMETERS, const int* token_of_row, SpanList* list,
-          int evict_first, float limit, int token_count, int columns, int k) {
+    ENTRY(WEIGHTS_PARAMETER, const __grid_constant__ TensorMap result_map, Out* result,
+          const u8* input, const float* input_scales, const float* weight_scales, const Out* bias,
+          ROUTING_PARAMETERS, const int* token_of_row, SpanList* list, int evict_first, float limit,
+          int token_count, int columns, int k) {
   // Swizzle patterns repeat every 1,024 bytes of the address.
   extern __shared__ __align__(1024) u8 shared[];
   const u32 staging = shared_address(shared);
@@ -152,7 +197,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
   // The shuffle shows the compiler that a warp takes one branch.
   const int warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
   if (warp == 1 && elect_one()) {
-    tma_prefetch_map(weights);
+    prefetch_weights_map(weights);
     tma_prefetch_map(result_map);
   }
   if (warp == 2) {
@@ -172,7 +217,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) CLUSTER_DIMS
       gather_tokens(pipeline, tokens, extents, threadIdx.x - 32 * (kConsumerWarps + 1));
     } else if (elect_one()) {
       load_weights(pipeline, list, IDS_OF_PARAMETERS, is_sorted,
-                   slice_of_a({weights, weights, evict_first != 0}, extents), extents);
+                   weights_of(weights, extents, evict_first != 0), extents);
     }
   } else {
     if constexpr (Config::kMoveRegisters) setmaxnreg_inc<Config::kConsumerRegisters>();

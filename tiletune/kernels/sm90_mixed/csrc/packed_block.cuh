@@ -13,13 +13,13 @@ struct PackedBlock {
   static constexpr int kRows = 64, kDepth = 128, kHalfDepth = kDepth / 2;
   static constexpr int kHalfBytes = kRows * kHalfDepth / 2;
   // A longer group repeats its scale in each of its blocks.
-  static constexpr int kGroups = kDepth / Config::kGroupSize;
+  static constexpr int kGroups = kDepth / Packing::kGroupSize;
   // A thread's two rows lie side by side. Those are two scales, and one byte of zero points.
-  static constexpr int kRowPairs = kRows / 2, kScalePairBytes = Config::kIsMxfp4 ? 2 : 4;
+  static constexpr int kRowPairs = kRows / 2, kScalePairBytes = Packing::kIsMxfp4 ? 2 : 4;
   static constexpr int kScaleBytes = kGroups * kRowPairs * kScalePairBytes;
-  static constexpr int kZeroBytes = Config::kHasZeroPoints ? kGroups * kRowPairs : 0;
+  static constexpr int kZeroBytes = Packing::kHasZeroPoints ? kGroups * kRowPairs : 0;
   static constexpr int kMiddleBytes = kScaleBytes + kZeroBytes;
   static constexpr int kBytes = 2 * kHalfBytes + kMiddleBytes;
-  static_assert(kDepth % Config::kGroupSize == 0 && Config::kGroupSize % 16 == 0,
+  static_assert(kDepth % Packing::kGroupSize == 0 && Packing::kGroupSize % 16 == 0,
                 "a block must be whole groups, and a group whole WGMMAs");
 };

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "extents.cuh"
 #include "packed_tile.cuh"
 #include "tma.cuh"
 
@@ -38,8 +39,17 @@ struct PackedWeights {
         atom_bytes((k + PackedBlock::kDepth - 1) / PackedBlock::kDepth * PackedBlock::kBytes),
         evict_first(evict_first) {}
 
-  // Rows past the last are never stored, so the last atom serves for them.
+  DEVICE PackedWeights of_expert(int expert) const {
+    PackedWeights own = *this;
+    own.blocks += u64(expert) * atoms * atom_bytes;
+    return own;
+  }
+
+  // With a gate, the second half of a tile's atoms are up's. Rows past the last are never stored,
+  // so the last atom serves for them.
   DEVICE const u8* atom_at(u32 first_row, int atom) const {
+    constexpr int kHalf = PackedTile::kAtoms / 2;
+    if (kGatesRows && atom >= kHalf) atom += atoms / 2 - kHalf;
     return blocks + u64(min(first_row / PackedBlock::kRows + atom, atoms - 1)) * atom_bytes;
   }
 

@@ -14,7 +14,7 @@
 // What a thread needs of one atom's slice.
 struct Slice {
   static constexpr int kSteps = PackedTile::kSliceDepth / kAtomK;
-  static constexpr int kGroups = (PackedTile::kSliceDepth - 1) / Config::kGroupSize + 1;
+  static constexpr int kGroups = (PackedTile::kSliceDepth - 1) / Packing::kGroupSize + 1;
 
   u32 words[kSteps], scales[kGroups], zero_points[kGroups];
 
@@ -43,7 +43,7 @@ struct Slice {
         asm volatile("ld.shared.u16 %0, [%1];" : "=r"(scales[group]) : "r"(scale));
       }
       zero_points[group] = 0;
-      if constexpr (Config::kHasZeroPoints) {
+      if constexpr (Packing::kHasZeroPoints) {
         const u32 zero_point = middle + Block::kScaleBytes + pair;
         asm volatile("ld.shared.u8 %0, [%1];" : "=r"(zero_points[group]) : "r"(zero_point));
       }
@@ -51,13 +51,13 @@ struct Slice {
   }
 
   DEVICE Fragment fragment(int step) const {
-    const int group = step * kAtomK / Config::kGroupSize;
+    const int group = step * kAtomK / Packing::kGroupSize;
     return make_unpacker(scales[group], zero_points[group]).unpack(words[step]);
   }
 };
 
 // The WGMMAs of one set. A slice is an even number of sets, so a stage always starts with the same.
-inline constexpr int kSetSteps = Config::kSetSteps;
+inline constexpr int kSetSteps = Packing::kSetSteps;
 static_assert(Slice::kSteps % (2 * kSetSteps) == 0, "a slice must use both sets equally");
 
 // Queues a stage's WGMMAs. Those of the stage before are complete when it calls `after_first_set`.
@@ -91,7 +91,7 @@ DEVICE void multiply_stage(Accumulators& accumulators, const Pipeline& pipeline,
 #pragma unroll
       for (int step = 0; step < kSetSteps; ++step) {
         const int k = i / kAtomsM * PackedTile::kSliceDepth + (first + step) * kAtomK;
-        Config::wgmma(Int<kWidth>{}, accumulators[i % kAtomsM], set[step].pairs, tokens.at(0, k));
+        Packing::wgmma(Int<kWidth>{}, accumulators[i % kAtomsM], set[step].pairs, tokens.at(0, k));
       }
       wgmma_commit();
       wgmma_wait<1>();

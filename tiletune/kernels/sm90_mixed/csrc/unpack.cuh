@@ -70,7 +70,7 @@ DEVICE u32 select_bits(u32 mask, u32 where_set, u32 elsewhere) {
 // Register i has the nibble i of each half.
 struct Int4Unpacker {
   // 8 * scale is exact, so one FMA rounds as a subtraction and a multiplication would.
-  static constexpr bool kIsOneFma = Config::kOutIsBf16 && !Config::kHasZeroPoints;
+  static constexpr bool kIsOneFma = Config::kOutIsBf16 && !Packing::kHasZeroPoints;
 
   u32 factors, offsets[2];
 
@@ -93,7 +93,7 @@ struct Int4Unpacker {
         constexpr u32 kMinusEight = both_halves(0x8000 | power_of_two(3 - kUnpackedShift));
         offsets[row] = of_row(multiply_pair(scales, kMinusEight), row);
       } else {
-        offsets[row] = in_place(both_halves(Config::kHasZeroPoints ? zero_points : 0x88), row);
+        offsets[row] = in_place(both_halves(Packing::kHasZeroPoints ? zero_points : 0x88), row);
       }
     }
   }
@@ -150,7 +150,7 @@ struct Mxfp4Unpacker {
 };
 
 DEVICE auto make_unpacker(u32 scales, u32 zero_points) {
-  if constexpr (Config::kIsMxfp4) {
+  if constexpr (Packing::kIsMxfp4) {
     return Mxfp4Unpacker(scales, zero_points);
   } else {
     return Int4Unpacker(scales, zero_points);
