@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from dataclasses import dataclass
@@ -20,6 +21,9 @@ pytest_plugins = ["tests.support.postgres"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100)
 settings.load_profile("seeded")
+
+# With PyTorch imported, collecting at the default threshold takes a seventh of the tests' time.
+gc.set_threshold(100_000)
 
 SLOWEST_FIRST = (
     "search/job/test_cluster.py",
