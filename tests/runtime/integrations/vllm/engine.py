@@ -19,6 +19,8 @@ from vllm.forward_context import BatchDescriptor, set_forward_context  # noqa: E
 from vllm.model_executor.model_loader import get_model  # noqa: E402
 from vllm.model_executor.models import ModelRegistry  # noqa: E402
 from vllm.model_executor.models.qwen3 import Qwen3ForCausalLM  # noqa: E402
+from vllm.model_executor.models.qwen3_moe import Qwen3MoeForCausalLM  # noqa: E402
+from vllm.v1.worker.workspace import init_workspace_manager  # noqa: E402
 
 DEVICE = "cuda" if stand_ins.HAS_GPU else "cpu"
 MOST_TOKENS, MOST_SEQUENCES = 40, 8
@@ -36,10 +38,19 @@ QWEN3 = {
     "max_position_embeddings": MOST_TOKENS,
     "tie_word_embeddings": False,
 }
+QWEN3_MOE = {
+    "architectures": ["Qwen3MoeForCausalLM"],
+    "model_type": "qwen3_moe",
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 256,
+}
 _IR_OPS = "rms_norm", "fused_add_rms_norm", "rotary_embedding", "rotary_embedding_query_only"
 
 # vLLM would start another Python to inspect a class that it has not imported.
-ModelRegistry.register_model("Qwen3ForCausalLM", Qwen3ForCausalLM)
+for known in Qwen3ForCausalLM, Qwen3MoeForCausalLM:
+    ModelRegistry.register_model(known.__name__, known)
+stand_ins.install_expert_kernels()
 
 
 @dataclass
@@ -65,12 +76,13 @@ class Loaded:
 
     def output_of(self, name, tokens):
         layer = self.model.get_submodule(name)
-        width = getattr(layer, "input_size_per_partition", None) or layer.weight.shape[1]
+        width = getattr(layer, "input_size_per_partition", QWEN3["hidden_size"])
         random = torch.Generator(DEVICE).manual_seed(tokens)
         x = torch.randn(tokens, width, generator=random, device=DEVICE)
         with self.step(tokens):
             x = x.to(self.config.model_config.dtype)
-            return self.model.compute_logits(x) if name == "lm_head" else layer(x)[0]
+            output = self.model.compute_logits(x) if name == "lm_head" else layer(x)
+        return output[0] if isinstance(output, tuple) else output
 
 
 def write_config(folder, **changes):
@@ -110,6 +122,7 @@ def process_group(folder, rank=0, ranks=1):
     with configs.set_current_vllm_config(configs.VllmConfig()):
         distributed.init_distributed_environment(ranks, rank, f"file://{folder}/ranks", 0, "gloo")
         distributed.initialize_model_parallel(ranks)
+    init_workspace_manager(torch.device(DEVICE))
     yield
     distributed.destroy_model_parallel()
     distributed.destroy_distributed_environment()

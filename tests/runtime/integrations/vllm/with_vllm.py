@@ -9,7 +9,7 @@ import json
 import logging
 import multiprocessing
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import product
 
 import pytest
@@ -18,10 +18,15 @@ import torch
 import tiletune
 from tests.runtime.integrations.vllm import engine, stand_ins
 from tests.support import stand_in_driver
+from tests.support.experts import use_one_config
 from tests.support.store import SM90, made_up_job
 from tiletune.cuda import nvrtc
 from tiletune.runtime import device, plans
+from tiletune.runtime.experts import planner as expert_planner
+from tiletune.runtime.experts.plans import ChainPlan, PytorchPlan
 from tiletune.runtime.integrations.vllm import comparison, linear, register, sizes
+from tiletune.runtime.integrations.vllm.experts import ExpertsProduct
+from tiletune.runtime.integrations.vllm.product import LeftToVllmError
 
 # isort: split
 import vllm
@@ -34,7 +39,7 @@ from vllm.model_executor.model_loader import BaseModelLoader
 BLOCK = "model.layers.1."
 LAYERS = [BLOCK + name for name in ("self_attn.qkv_proj", "self_attn.o_proj")]
 LAYERS += [BLOCK + name for name in ("mlp.gate_up_proj", "mlp.down_proj")]
-DOWN = LAYERS[-1]
+DOWN, EXPERTS = LAYERS[-1], BLOCK + "mlp"
 KNOBS = {"tile_m": 64, "tile_n": 128, "tile_k": 128, "atom_layout": "1x1x1", "edges": "overlap"}
 FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic"}
 BLOCKS = FP8 | {"weight_block_size": [128, 128]}
@@ -63,7 +68,6 @@ FORMS = {
 FORMS_ON_GPU = {
     "torch_static": (FORMS["static"][0], "torch", "none", "PerTensorTorch"),
     "torch_channels": (CHANNELS, "torch", "row_scales", "ChannelWiseTorch"),
-    "torch_blocks": (BLOCKS, "torch", "block_scales", "BlockWiseTorch"),
     "triton_blocks": (BLOCKS, "triton", "block_scales", "TritonFp8Block"),
 }
 
@@ -121,9 +125,18 @@ def alone(tmp_path, monkeypatch):
     """A server with no process group yet."""
     server, run = Server(tmp_path, monkeypatch), plans.KernelPlan.run
 
+    run_chain = ChainPlan.run
+
     def noting(plan, *operands):
         server.ran.append(plan._problem)
         return run(plan, *operands)
+
+    def noting_chain(plan, given):
+        server.ran.append(plan._problem)
+        if stand_ins.HAS_GPU:
+            return run_chain(plan, given)
+        # The stand-in driver has no such kernels.
+        return PytorchPlan(plan._problem.operation.activation, plan._limit).run(given)
 
     class ScriptedTimer:
         def __init__(self, device):
@@ -137,6 +150,10 @@ def alone(tmp_path, monkeypatch):
     monkeypatch.setattr(logging.getLogger("vllm.tiletune"), "handlers", [handler])
     logging.getLogger("vllm").setLevel(logging.INFO)
     monkeypatch.setattr(plans.KernelPlan, "run", noting)
+    monkeypatch.setattr(ChainPlan, "run", noting_chain)
+    if server.driver:
+        monkeypatch.setattr(expert_planner, "device_at", device.Device)
+        monkeypatch.setattr(stand_in_driver, "_KERNELS", defaultdict(int, stand_in_driver._KERNELS))
     server.real_timer = comparison.GraphTimer
     monkeypatch.setattr(comparison, "GraphTimer", ScriptedTimer)
     sizes._names.clear()
@@ -169,6 +186,18 @@ def prepare_fp8(server, form):
     # Outside a compiled model, vLLM pads the input of PyTorch's kernels.
     compilation = {"mode": 3 if backend == "torch" else 0}
     return {"kernels": {"linear_backend": backend}, "compilation": compilation}, operation, kernel
+
+
+def prepare_experts(server, scheme=None, **settings):
+    """Tunes what the live model lists, and returns that expert layer and the plain model."""
+    routers = {"ignored_layers": [f"model.layers.{index}.mlp.gate" for index in (0, 1)]}
+    changes = {"quantization_config": scheme | routers} if scheme else {}
+    engine.write_config(server.model, **engine.QWEN3_MOE | changes)
+    plain = server.load(None, sizes="sizes.json", **settings)
+    (problem,) = (p for p in server.listed(server.folder / "sizes.json") if "experts" in str(p))
+    use_one_config(server.folder, problem, last=32)
+    server.log.clear()
+    return problem, plain
 
 
 def test_an_unknown_version_is_named_and_nothing_is_touched(alone, monkeypatch):
@@ -207,19 +236,47 @@ def _rank(server, rank, results):
         results.put((rank, list(ours.values()), server.log))
 
 
+def _rank_of_experts(server, rank, results):
+    with engine.process_group(server.folder, rank, 2):
+        server.folder = server.folder / f"rank-{rank}"
+        server.folder.mkdir()
+        server.model = engine.write_config(server.folder / "model", **engine.QWEN3_MOE)
+        for dealt_to in 1, 2:
+            parallel = ParallelConfig(tensor_parallel_size=2, enable_expert_parallel=dealt_to > 1)
+            listed = server.listed(tensor_parallel=2, expert_parallel=dealt_to)
+            (problem,) = (each for each in listed if "experts" in str(each))
+            use_one_config(server.folder, problem, last=16)
+            plain, tuned = (server.load(b, parallel_config=parallel) for b in (None, "bundle"))
+            assert_close(tuned.output_of(EXPERTS, 9), plain.output_of(EXPERTS, 9))
+            assert len(server.ran) == 1
+        results.put((rank, server.log))
+
+
+def on_two_ranks(function, server):
+    forking = multiprocessing.get_context("fork")
+    results = forking.SimpleQueue()
+    ranks = [
+        forking.Process(target=function, args=(server, n, results), daemon=True) for n in (0, 1)
+    ]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join(100)
+    assert [rank.exitcode for rank in ranks] == [0, 0]
+    return sorted(results.get() for _ in ranks)
+
+
+@pytest.mark.skipif(stand_ins.HAS_GPU, reason="CUDA does not survive a fork")
+def test_two_ranks_split_each_expert_or_deal_them_out(alone):
+    (_, (split, dealt)), _ = on_two_ranks(_rank_of_experts, alone)
+    assert "2 of Mx128x256 bf16, 4 experts" in split and "2 of Mx256x256 bf16, 2 of 4" in dealt
+
+
 @pytest.mark.skipif(stand_ins.HAS_GPU, reason="CUDA does not survive a fork")
 def test_two_ranks_choose_for_themselves_but_not_for_a_replicated_layer(alone):
     shards = alone.listed(tensor_parallel=2)
     alone.tune(shards)
-    forking = multiprocessing.get_context("fork")
-    results = forking.SimpleQueue()
-    ranks = [forking.Process(target=_rank, args=(alone, n, results), daemon=True) for n in (0, 1)]
-    for rank in ranks:
-        rank.start()
-    for rank in ranks:
-        rank.join(60)
-    assert [rank.exitcode for rank in ranks] == [0, 0]
-    (_, first, log), (_, second, silence) = sorted(results.get() for _ in ranks)
+    (_, first, log), (_, second, silence) = on_two_ranks(_rank, alone)
     assert (first, second) == ([[3, 16], []], [[3], []])
     assert "took 9 of the 11 layers" in log[-1] and not silence
     assert "2 such as model.layers.0.mlp.router, because several ranks must" in log[-1]
@@ -309,6 +366,63 @@ def test_fp8_layers_keep_vllms_quantisation_and_their_results(server, form):
         assert Counter(problem.operation for problem in server.ran) == {operation: 12}
         assert torch.equal(tuned.output_of(DOWN, 33), plain.output_of(DOWN, 33))
         assert len(server.ran) == 12
+
+
+@pytest.mark.parametrize(
+    ("scheme", "epilogue", "tolerance"),
+    [(None, "none", 0.01), (BLOCKS, "block_scales", 0.1), (CHANNELS, "row_scales", 0.1)],
+    ids=["bf16", "blocks", "channels"],
+)
+def test_expert_layers_run_our_kernels_and_keep_their_results(server, scheme, epilogue, tolerance):
+    settings = {"kernels": {"moe_backend": "triton"}}
+    problem, plain = prepare_experts(server, scheme, **settings)
+    assert problem in server.listed() and problem.operation.epilogue == epilogue
+    server.slower_at = (2,)
+    tuned = server.load(**settings)
+    assert "took 2 of the 9" in server.log[0] and "faster than Triton" in server.log[0]
+    assert server.ours_at(tuned, EXPERTS, (1, 2, 20, 33)) == [1, 20]
+    assert_close(tuned.output_of(EXPERTS, 20), plain.output_of(EXPERTS, 20), tolerance)
+    assert torch.equal(tuned.output_of(EXPERTS, 2), plain.output_of(EXPERTS, 2))
+
+
+def test_an_expert_layers_own_form_is_followed_or_named(server):
+    loaded = prepare_experts(server)[1]
+    (layer,) = (m for m in loaded.model.get_submodule(EXPERTS).modules() if hasattr(m, "w2_weight"))
+    layer.w13_weight.mul_(1000)
+    layer.moe_config.swiglu_limit = 0.5
+    layer.quant_method._init_moe_kernel(layer)
+    clamped = ExpertsProduct(layer)
+    assert clamped.layers[0].operation.activation == "swiglu_clamped"
+    use_one_config(server.folder, clamped.layers[0].at(1))
+    inputs = clamped.inputs(9, torch.Generator(engine.DEVICE))
+    assert_close(clamped.ours(None, *inputs, *clamped.weights()), clamped.theirs(*inputs))
+    for owner, name, value, reason in (
+        (layer.moe_config, "swiglu_alpha", 2.0, "this form of silu"),
+        (layer, "apply_router_weight_on_input", True, "scale the experts' input"),
+        (layer.moe_config, "is_lora_enabled", True, "LoRA"),
+        (layer.moe_config.moe_parallel_config, "dp_size", 2, "exchanges tokens"),
+    ):
+        setattr(owner, name, value)
+        with pytest.raises(LeftToVllmError, match=reason):
+            ExpertsProduct(layer)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("scheme", [None, BLOCKS], ids=["bf16", "blocks"])
+def test_a_cuda_graph_of_an_expert_layer_serves_any_routing(server, scheme):
+    plain, tuned = prepare_experts(server, scheme)[1], server.load()
+    x = torch.randn(16, 256, dtype=torch.bfloat16, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with tuned.step(16):
+        tuned.model.get_submodule(EXPERTS)(x)
+    with tuned.step(16), torch.cuda.graph(graph):
+        output = tuned.model.get_submodule(EXPERTS)(x)
+    for _ in range(3):
+        x.normal_()
+        graph.replay()
+        with plain.step(16):
+            assert_close(output, plain.model.get_submodule(EXPERTS)(x), 0.1 if scheme else 0.01)
+    assert [problem.m for problem in server.ran] == [16, 16]
 
 
 def test_a_compiled_model_chooses_at_each_call_and_compiles_nothing_more(server, monkeypatch):

@@ -69,7 +69,8 @@ def _tuned_spans(product: Product, most_tokens: int) -> tuple[Layer, list[TokenR
     if index is None:
         raise LeftToVllmError("the weights are not on an NVIDIA GPU")
     for layer in product.layers:
-        table = current_source().table(layer, device_at(index).gpu, may_compile=False)
+        called = layer._replace(operation=layer.operation.as_called)
+        table = current_source().table(called, device_at(index).gpu, may_compile=False)
         spans = [
             TokenRange(span.first, min(span.last, most_tokens))
             for span in (table.spans if table else ())

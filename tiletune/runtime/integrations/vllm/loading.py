@@ -17,7 +17,7 @@ from vllm.model_executor.model_loader import BaseModelLoader
 from tiletune.model.errors import TiletuneError
 from tiletune.runtime.decisions import use_kernels
 from tiletune.runtime.integrations.vllm.comparison import WonTokens, compare
-from tiletune.runtime.integrations.vllm.product import LeftToVllmError
+from tiletune.runtime.integrations.vllm.product import LeftToVllmError, failure
 from tiletune.runtime.integrations.vllm.settings import BUNDLE, SIZES, logger
 from tiletune.runtime.integrations.vllm.sizes import write_sizes
 from tiletune.runtime.integrations.vllm.survey import GroupKey, Survey, survey
@@ -88,14 +88,12 @@ def _take_layers(bundle: Path, model: Any, config: Any) -> None:
     captured = config.compilation_config.cudagraph_capture_sizes or ()
     for key, products in found.groups.items():
         try:
-            with torch.no_grad():
+            with torch.inference_mode():
                 verdict = compare(list(products.values()), key.most_tokens, captured)
         except LeftToVllmError as reason:
             found.left[str(reason)] += products
         except Exception as error:
-            logger.debug("tiletune could not compare %s.", key.layer, exc_info=True)
-            cause = f"{type(error).__name__}: {error}".splitlines()[0]
-            found.left[f"the comparison failed ({cause:.200})"] += products
+            found.left[failure("the comparison", error)] += products
         else:
             verdicts[key], name = verdict, " / ".join(map(str, key))
             for product in products.values():

@@ -8,10 +8,18 @@ import torch
 
 from tiletune.model.layer import Layer
 from tiletune.runtime.arrays.interface import Array
+from tiletune.runtime.integrations.vllm.settings import logger
 
 
 class LeftToVllmError(Exception):
     """The message says why. It follows "because", and names no layer."""
+
+
+def failure(step: str, error: Exception) -> str:
+    """The reason to leave a layer at which an error was raised. The traceback goes to the log."""
+    logger.debug("tiletune: %s failed.", step, exc_info=error)
+    cause = f"{type(error).__name__}: {error}".splitlines()[0]
+    return f"{step} failed ({cause:.200})"
 
 
 class Product(ABC):

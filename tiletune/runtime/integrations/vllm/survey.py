@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from vllm.distributed import get_tensor_model_parallel_world_size
+from vllm.model_executor.layers.fused_moe import RoutedExperts
 from vllm.model_executor.layers.linear import LinearBase, ReplicatedLinear
 from vllm.model_executor.layers.vocab_parallel_embedding import (
     ParallelLMHead,
@@ -13,8 +14,9 @@ from vllm.model_executor.layers.vocab_parallel_embedding import (
 )
 
 from tiletune.model.layer import Layer
+from tiletune.runtime.integrations.vllm.experts import ExpertsProduct
 from tiletune.runtime.integrations.vllm.linear import linear_product
-from tiletune.runtime.integrations.vllm.product import LeftToVllmError, Product
+from tiletune.runtime.integrations.vllm.product import LeftToVllmError, Product, failure
 
 
 class GroupKey(NamedTuple):
@@ -45,6 +47,8 @@ def survey(model: Any, config: Any) -> Survey:
             product = _product(module)
         except LeftToVllmError as reason:
             found.left[str(reason)].append(name)
+        except Exception as error:
+            found.left[failure("reading the layer", error)].append(name)
         else:
             key = GroupKey(product.layers[0], product.kernel_name, most_tokens)
             found.groups[key][name] = product
@@ -55,7 +59,8 @@ def _layers(model: Any) -> Iterator[tuple[str, Any]]:
     seen = set()
     for name, module in model.named_modules(remove_duplicate=False):
         is_tied_head = isinstance(module, VocabParallelEmbedding) and name.endswith("lm_head")
-        if (is_tied_head or isinstance(module, LinearBase | ParallelLMHead)) and module not in seen:
+        is_layer = isinstance(module, LinearBase | ParallelLMHead | RoutedExperts)
+        if (is_layer or is_tied_head) and module not in seen:
             seen.add(module)
             yield name, module
 
@@ -63,7 +68,12 @@ def _layers(model: Any) -> Iterator[tuple[str, Any]]:
 def _product(module: Any) -> Product:
     # Each rank times for itself, and may choose otherwise. Ranks whose copies of a router differed
     # in the last bit could send one token to different experts.
-    ranks = get_tensor_model_parallel_world_size()
-    if ranks > 1 and (isinstance(module, ReplicatedLinear) or module.tp_size < ranks):
+    if _shards(module) < get_tensor_model_parallel_world_size():
         raise LeftToVllmError("several ranks must compute the same bits")
-    return linear_product(module)
+    return ExpertsProduct(module) if isinstance(module, RoutedExperts) else linear_product(module)
+
+
+def _shards(module: Any) -> int:
+    if isinstance(module, RoutedExperts):
+        return int(module.moe_config.tp_size * module.moe_config.ep_size)
+    return 1 if isinstance(module, ReplicatedLinear) else int(module.tp_size)
