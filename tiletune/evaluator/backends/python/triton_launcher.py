@@ -18,7 +18,7 @@ from tiletune.evaluator.backends.python.errors import explain, knobs_unused
 from tiletune.evaluator.backends.python.returned_outputs import Allocations, Output, ReturnedOutputs
 from tiletune.kernels.user.python.calling import BoundEntry, Caller, returned_tensors
 from tiletune.kernels.user.python.program import Functions, load
-from tiletune.kernels.user.python.triton_knobs import Setting, applying, intercept_launches
+from tiletune.kernels.user.python.triton_knobs import TritonSetting, applying, intercept_launches
 from tiletune.model.errors import TiletuneError
 from tiletune.model.outcome import LaunchError
 from tiletune.model.python_kernel import Program, PythonLaunch
@@ -98,7 +98,7 @@ class _LoadedLauncher(Loaded):
         """Loads the kernels, and sees which of the launcher's allocations it returns."""
         self._caller = Caller(self._runtime.functions(self._is_fresh), self._launch)
         bound = self._bound(arguments)
-        self._setting = Setting(bound.other_knobs, self._runtime.program.tuned_kernel)
+        self._setting = TritonSetting(bound.other_knobs, self._runtime.program.tuned_kernel)
         with Allocations() as made, applying(self._setting):
             result = bound.call()
         is_unused = bound.has_only_those and not self._setting.has_reached

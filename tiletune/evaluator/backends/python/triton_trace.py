@@ -13,7 +13,7 @@ from tiletune.evaluator.compiler import Binary
 from tiletune.kernels.user.python.calling import Caller, returned_tensors
 from tiletune.kernels.user.python.program import load
 from tiletune.kernels.user.python.torch_tracing import STREAM_HANDLE, TracedTensors
-from tiletune.kernels.user.python.triton_knobs import Setting, applying
+from tiletune.kernels.user.python.triton_knobs import TritonSetting, applying
 from tiletune.model.outcome import Failure, Status
 from tiletune.model.python_kernel import PythonKernel
 from tiletune.model.user_kernel import STREAM
@@ -32,7 +32,7 @@ def trace(kernel: PythonKernel, cache: BinaryCache) -> Binary | Failure:
         with tensors:
             caller = Caller(load(program, cache.folder), kernel.launch)
             bound = caller.bind({**traced_arguments(kernel.launch), STREAM: STREAM_HANDLE})
-            with applying(setting := Setting(bound.other_knobs, program.tuned_kernel)):
+            with applying(setting := TritonSetting(bound.other_knobs, program.tuned_kernel)):
                 result = bound.call()
             launches = setting.launches
             returned_tensors(bound.returned, result)

@@ -18,7 +18,7 @@ class PrunedError(Exception):
 
 
 @dataclass
-class Setting:
+class TritonSetting:
     knobs: Mapping[str, Any]
     # The only kernel that they are for, if any.
     kernel: str = ""
@@ -39,18 +39,18 @@ class Setting:
         return {**options, **own} if is_tuned else {}
 
 
-_setting = Setting({})
+_setting = TritonSetting({})
 
 
 @contextmanager
-def applying(setting: Setting) -> Iterator[None]:
+def applying(setting: TritonSetting) -> Iterator[None]:
     global _setting
     intercept_launches()
     _setting = setting
     try:
         yield
     finally:
-        _setting = Setting({})
+        _setting = TritonSetting({})
 
 
 def name_of(kernel: Any) -> str:
