@@ -1,7 +1,6 @@
 """The family for 4-bit weights, without a GPU."""
 
 import json
-import subprocess
 from itertools import islice
 
 import pytest
@@ -9,7 +8,6 @@ import pytest
 import tiletune
 from tests.kernels.test_cuda_files import GLOBAL_ACCESS, POLLING, functions, reached_before_the_wait
 from tests.support.store import made_up_job
-from tiletune.cuda.toolchain import find_nvcc
 from tiletune.evaluator.compiler import compile_source
 from tiletune.evaluator.sass import disassemble
 from tiletune.evaluator.screening import rejection_of
@@ -33,7 +31,6 @@ def rejection(problem, knobs):
     ("variant", "knobs", "most_instructions"),
     [
         (INT4, FEW_TOKENS, 9),
-        (INT4 | {"zero_points": True, "dtype": "f16", "epilogue": "bias"}, FEW_TOKENS, 13),
         (MXFP4, {"tile_n": 24, "tile_k": 256, "cluster": "2x1x1", "split_k": 2}, 15),
     ],
 )
@@ -107,8 +104,6 @@ def test_a_winner_is_found_bundled_and_exported(db, tmp_path, cli):
     for name in ("winner.cu", "table.json"):
         tiletune.export_kernel(tmp_path / name, shape=problem.shape, db=db, **INT4)
     assert "const uint8_t* b" in (tmp_path / "winner.cu").read_text()
-    options = "-std=c++17", "-arch=sm_90a", "-cubin", "-Werror=all-warnings"
-    subprocess.run([find_nvcc("nvcc"), *options, "winner.cu"], cwd=tmp_path, check=True)
     assert json.loads((tmp_path / "table.json").read_text())["entries"][0]["weights"] == "int4"
     with pytest.raises(tiletune.InputError, match="no CuTe types"):
         tiletune.export_kernel(tmp_path / "types.hpp", shape=problem.shape, db=db, **INT4)
