@@ -65,7 +65,7 @@ def _tune_in_turn(db: Path, jobs: Sequence[Job]) -> None:
     with local_ray(len(os.sched_getaffinity(0))):
         for job in jobs:
             shapes, (_, variant, trials) = [size.shape for size in job], job[0]
-            what = " ".join([*shapes, *variant.values()])
+            what = " ".join([*shapes, *map(str, variant.values())])
             with printing_failure(f"tuning {what}"):
                 report = tiletune.tune(
                     *shapes, trials=trials, seed=0, devices=[0], db=db, **variant
