@@ -33,7 +33,7 @@ def fail(db, shape):
 
 
 def ranked(db, shape=SHAPE):
-    return [each.config_id for each in tiletune.leaderboard(shape, top=99, db=db)]
+    return [each.config_id for each in tiletune.leaderboard(shape, top=999, db=db)]
 
 
 @pytest.mark.parametrize("wrong_at", [SHAPE, OTHER_M])

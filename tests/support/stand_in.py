@@ -100,6 +100,8 @@ class StandInBench:
             time.sleep(3600)
         if act == "die":
             os.kill(os.getpid(), signal.SIGKILL)
+        if (self.folder / f"wrong-in-final-{runnable.config_id}").exists():
+            act = "wrong_in_final"
         if act == "wrong" or (act == "wrong_in_final" and self.seed != self.first_seed):
             return Failure(Status.WRONG_RESULT, "wrong-values", "D[0, 0] is [red]wrong.", "mend it")
         if act == "refused":

@@ -43,11 +43,12 @@ def test_each_task_of_a_batch_gets_its_own_answer_and_kinds_do_not_mix():
     [
         # A busy driver makes a call slow, though the task is quick.
         (1, 1, 1, 0.06, 2),
-        (16, 16, 16, 0.01, 16),
+        (16, 16, 16, 0.01, 32),
+        (64, 64, 64, 0.01, 64),
         (8, 1, 1, 0.01, 8),
         (16, 16, 5, 0.06, 5),
         (16, 16, 1, 0.75, 1),
-        (1, 1, 1, 0.2, 1),
+        (1, 1, 1, 0.4, 1),
         (4, 4, 0, 0.01, 1),
     ],
 )

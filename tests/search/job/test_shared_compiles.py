@@ -1,6 +1,6 @@
 """Configs that differ only in their launch. The GPU is a stand-in, and its times are made up."""
 
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +9,7 @@ import tiletune
 from tests.support import stand_in
 from tiletune.evaluator.backends import compile_kernel
 from tiletune.evaluator.compile_errors import host_fault
+from tiletune.evaluator.workers.work_queue import WorkQueue
 from tiletune.kernels import FAMILIES
 from tiletune.model.kinds.dense import Dense
 from tiletune.search.job.shared_compiles import SharedCompiles
@@ -73,3 +74,46 @@ def test_orders_that_give_the_same_tiles_share_a_run(shared_ray, monkeypatch, tm
     # Of 16 x 8 tiles there are three orders: by rows, by columns, and in bands of 8 rows.
     seeds = [run[1] for run in stand_in.runs_in(tmp_path)]
     assert [seeds.count(seed) for seed in dict.fromkeys(seeds)] == [3, 3]
+
+
+# At 2048x2048x2048 the default tile has 16 rows, so groups of 16 or more rows are one order.
+ONE_ORDER = SM90.defaults | {"cta_order": "row", "cta_group": [16, 32]}
+
+
+def make_wrong_in_final(folder, *groups):
+    for group in groups:
+        config = SM90.config(cta_order="row", cta_group=group)
+        (folder / f"wrong-in-final-{config.id}").touch()
+
+
+def test_a_wrong_result_holds_for_all_that_do_the_same(shared_ray, monkeypatch, tmp_path, db):
+    stand_in.install(monkeypatch, tmp_path)
+    # Only the first to enter the final is caught, as a race may be.
+    tiletune.tune("2048x2048x2048", knobs=ONE_ORDER | {"cta_group": 16}, db=db)
+    make_wrong_in_final(tmp_path, 16)
+    report = tiletune.tune("2048x2048x2048", knobs=ONE_ORDER, objective="energy", db=db)
+    assert report.results[0].best is None and report.counts["wrong_result"] == 2
+
+    runs = len(stand_in.runs_in(tmp_path))
+    later = tiletune.tune("2048x2048x2048", knobs=ONE_ORDER | {"cta_group": [16, 64]}, db=db)
+    assert later.results[0].best is None and len(stand_in.runs_in(tmp_path)) == runs
+
+
+def test_a_wrong_result_is_kept_if_the_job_stops_meanwhile(shared_ray, monkeypatch, tmp_path, db):
+    stand_in.install(monkeypatch, tmp_path)
+    make_wrong_in_final(tmp_path, 16, 32)
+    submit, submitted = WorkQueue.submit_to_batch, []
+
+    def noting(*arguments):
+        submitted.append(submit(*arguments))
+        return submitted[-1]
+
+    def stop(job, _):
+        wait(submitted)
+        job.interrupt.requested = True
+
+    monkeypatch.setattr(WorkQueue, "submit_to_batch", noting)
+    monkeypatch.setattr("tiletune.search.job.all_sizes.has_opening", stop)
+    report = tiletune.tune("2048x2048x2048", "2048x2048x2112", knobs=ONE_ORDER, db=db)
+    assert report.state != "done" and report.counts["wrong_result"] == 2
+    assert report.results[0].best is None

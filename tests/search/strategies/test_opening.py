@@ -46,6 +46,11 @@ def test_a_short_search_keeps_to_binaries_that_are_known_beforehand(whole):
     assert share > 0.95
 
 
+def test_no_trial_repeats_the_work_of_another(whole):
+    tried, _ = share_of_best(whole, 48)
+    assert len({SM90.effect_at(config, whole.problem) for config in tried}) == 48
+
+
 def test_a_longer_search_or_a_second_one_goes_beyond_them(whole):
     candidates, problem = whole.candidates(), whole.problem
     assert not opening_of(candidates, problem, "sm90", {}, MOST_BINARIES + 1).is_all

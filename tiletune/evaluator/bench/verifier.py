@@ -35,7 +35,14 @@ def check_output(harness: Harness, case: Case, tile: tuple[int, int]) -> Failure
         wrong, unwritten = harness.compare(matrix, case.expected[name])
         if wrong.found:
             return _wrong_elements(case, name, case.output_tile(tile), wrong, unwritten.found)
-    return None
+    return Failure(
+        Status.WRONG_RESULT,
+        "wrong-values",
+        f"The arrays failed one check with {case.name} inputs, and passed the next. So something "
+        "was still writing to them after the launch had ended.",
+        "make the launch's stream wait for all the work that it starts on other streams",
+        {"inputs": case.name},
+    )
 
 
 def locate(

@@ -62,6 +62,8 @@ class History:
     leaders: dict[Config, Leader] = field(default_factory=dict)
     # Wrong results, by the binary's hash. Release 0.1.0 stored only a config's id.
     wrong: dict[str, Failure] = field(default_factory=dict)
+    # The configs in `done` that an earlier job found wrong at this very size.
+    wrong_here: dict[Config, Failure] = field(default_factory=dict)
     # Whether the last final measured energy.
     has_energy: bool = False
 
@@ -139,6 +141,11 @@ def read_history(job: RunningJob, scope: Scope, space: Space, outcomes: Outcomes
             history.done[config] = outcome
         elif isinstance(outcome, float):
             history.to_repeat.append(config)
+    history.wrong_here = {
+        config: each.failure
+        for config, each in failed.items()
+        if each.status is Status.WRONG_RESULT and config in history.done
+    }
     comparable = (outcome for config, outcome in history.done.items() if config not in back_to_back)
     history.best_us = min((each for each in comparable if isinstance(each, float)), default=None)
     if scope.gpu:

@@ -52,6 +52,9 @@ class SearchLoop:
         self._answered: SimpleQueue[Config] = SimpleQueue()
         # By their effect at this size. Configs that do the very same share one run.
         self._runs: dict[Hashable, Future[Outcome]] = {}
+        for config, failure in history.wrong_here.items():
+            self._runs[self._effect_of(config)] = known = Future()
+            known.set_result(failure)
 
     def run(self) -> None:
         job, first = self._job, self._history.first_config
@@ -117,6 +120,9 @@ class SearchLoop:
         if isinstance(outcome, Binary) and scope.gpu:
             self._follow(config, self._run_of(config, outcome), outcome)
             return
+        if trial.binary and isinstance(outcome, Failure) and outcome.may_be_the_machines:
+            # It says nothing of the configs that would have shared this run.
+            self._runs.pop(self._effect_of(config), None)
         self._history.add(config, outcome, trial.binary)
         job.tracker.best_us = self._history.best_us
         if config == self._history.first_config:
@@ -127,10 +133,12 @@ class SearchLoop:
             self._budget.finish(config.id)
 
     def _run_of(self, config: Config, binary: Binary) -> Future[Outcome]:
-        job, problem = self._job, self._scope.problem
-        assert problem
-        effect = job.families[config.family].effect_at(config, problem)
+        job, problem, effect = self._job, self._scope.problem, self._effect_of(config)
         if effect not in self._runs:
             entry = job.runnable(config, self._scope, binary), self._history.best_us
             self._runs[effect] = job.gpus.submit_to_batch(GpuWorker.evaluate_some, problem, entry)
         return self._runs[effect]
+
+    def _effect_of(self, config: Config) -> Hashable:
+        assert self._scope.problem
+        return self._job.families[config.family].effect_at(config, self._scope.problem)

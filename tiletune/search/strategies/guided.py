@@ -1,6 +1,6 @@
 """The guided strategy: Bayesian optimisation, with the family's cost model as its prior."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from itertools import chain, zip_longest
 from typing import TYPE_CHECKING
@@ -38,6 +38,9 @@ class GuidedSampler(CandidateSampler):
         super().__init__(context)
         # By the trial's number. Its parameters never change.
         self._positions: dict[int, int] = {}
+        self._trials_read = 0
+        self._effects: set[Hashable] = set()
+        self._repeats = np.zeros(len(self._candidates.indices), dtype=bool)
         self._shortlist: Shortlist | None = None
         self._refit_at = 0.0
         opening, place = context.opening, self._candidates.position
@@ -47,12 +50,29 @@ class GuidedSampler(CandidateSampler):
         self._keeps_to_guesses = opening.is_all
 
     def _choose(self, study: Study, trial: FrozenTrial) -> int:
+        """Passes over the configs that do the very same as one that was tried, while it can."""
         untried = self._candidates.worth_trying()
+        # The last is the trial that is being proposed.
+        earlier = study.get_trials(deepcopy=False)[self._trials_read : -1]
+        self._trials_read += len(earlier)
+        self._effects.update(self._effect_of(self._position_of(each)) for each in earlier)
+        while (novel := untried & ~self._repeats).any():
+            if self._effect_of(position := self._best_among(novel, study)) not in self._effects:
+                return position
+            self._repeats[position] = True
+        return int(untried.argmax())
+
+    def _effect_of(self, position: int) -> Hashable:
+        family = self._candidates.space.family
+        if self._problem is None or not family.launch_knobs:
+            return position
+        return family.effect_at(family.config(**self._candidates.knobs(position)), self._problem)
+
+    def _best_among(self, untried: NDArray[np.bool_], study: Study) -> int:
         complete = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
         needed = _OUTCOMES_WITHOUT_MODEL if self._prior is None else _OUTCOMES_WITH_MODEL
         if len(complete) < needed:
             return next((p for p in self._initial_order if untried[p]), int(untried.argmax()))
-        # The last is the trial that is being proposed.
         running = study.get_trials(deepcopy=False, states=[TrialState.RUNNING])[:-1]
         pending = list(map(self._position_of, running[-_MOST_PENDING:]))
         seeds = [p for p in self._seeds if untried[p]]

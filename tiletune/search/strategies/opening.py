@@ -50,5 +50,5 @@ def opening_of(
     configs = sorted(handicapped, key=handicapped.__getitem__)[: min(trials, MOST_BINARIES)]
     best_us = min(times_us.values(), default=1)
     speeds = {config: best_us / time_us for config, time_us in times_us.items()}
-    # At a size that has been searched before, these have been tried.
+    # An earlier search of this size began with the same binaries, so this one must go further.
     return Opening(configs, speeds, trials <= MOST_BINARIES and problem not in known)

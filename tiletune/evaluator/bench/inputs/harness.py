@@ -179,7 +179,7 @@ class Harness:
     def all_pass(
         self, outputs: Sequence[tuple[Matrix, Expected]], inputs: Sequence[tuple[Matrix, int]]
     ) -> bool:
-        """Whether `find_strays`, `compare` and `checksum` would all be content.
+        """Whether `find_strays`, `compare` and `checksum` would all find nothing wrong.
 
         It takes one graph and one wait, where they take a launch and a wait each.
         """

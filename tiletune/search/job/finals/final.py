@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Mapping
 
 from tiletune.db.records import Scope
 from tiletune.evaluator.compiler import Binary
-from tiletune.evaluator.workers.gpu_process import Extras
+from tiletune.evaluator.workers.gpu_process import Extras, Outcome
 from tiletune.evaluator.workers.gpu_worker import GpuWorker
 from tiletune.evaluator.workers.remote import ATTEMPTS
 from tiletune.kernels.family import Family
@@ -77,18 +77,46 @@ def _verify_again(
     binaries: Mapping[Config, Binary],
     meanwhile: Callable[[], None],
 ) -> None:
-    """Stores a failure at once, so that Ctrl-C cannot leave a wrong kernel in the lead."""
+    """Stores what was found even after Ctrl-C, which must not leave a wrong kernel in the lead."""
     assert scope.problem
     runnables = [job.runnable(config, scope, binary) for config, binary in binaries.items()]
     checks = [job.gpus.submit_to_batch(GpuWorker.recheck_some, scope.problem, r) for r in runnables]
-    meanwhile()
-    for (config, binary), check in zip(binaries.items(), checks, strict=True):
-        outcome, leader = job.result(check), history.leaders[config]
-        # The new timing is stored only if the search timed a different binary, or back to back.
-        was_timed = leader.in_context and is_of_binary(leader.version, binary.version)
-        if isinstance(outcome, Failure) or not was_timed:
-            job.record(scope, config, outcome, binary)
-            history.add(config, outcome, binary)
+    try:
+        meanwhile()
+        for check in checks:
+            job.result(check)
+    finally:
+        for (config, binary), check in zip(binaries.items(), checks, strict=True):
+            if check.done() and not check.exception():
+                _store_check(job, scope, history, config, binary, check.result())
+
+
+def _store_check(
+    job: RunningJob, scope: Scope, history: History, config: Config, ran: Binary, outcome: Outcome
+) -> None:
+    leader = history.leaders.get(config)
+    # The new timing is stored only if the search timed a different binary, or back to back.
+    was_timed = leader and leader.in_context and is_of_binary(leader.version, ran.version)
+    if leader and (isinstance(outcome, Failure) or not was_timed):
+        job.record(scope, config, outcome, ran)
+        history.add(config, outcome, ran)
+        if isinstance(outcome, Failure):
+            _fail_repeats(job, scope, history, config, outcome)
+
+
+def _fail_repeats(
+    job: RunningJob, scope: Scope, history: History, failed: Config, failure: Failure
+) -> None:
+    """The configs that do the very same at this size share a failure, as they share a run."""
+    assert scope.problem
+    family = job.families[failed.family]
+    effect = family.effect_at(failed, scope.problem)
+    of_family = (config for config in history.leaders if config.family == failed.family)
+    for config in [each for each in of_family if family.effect_at(each, scope.problem) == effect]:
+        # It shares the cubin that has just run, so even a job that is stopping can wait for it.
+        if isinstance(binary := job.compile(config, scope).result(), Binary):
+            job.record(scope, config, failure, binary)
+            history.add(config, failure, binary)
 
 
 def _candidates_due(history: History, job: RunningJob, problem: Problem) -> list[Config]:
