@@ -22,13 +22,14 @@ def post(client, **job):
 def test_a_job_is_queued_with_the_servers_resources_and_can_be_cancelled(serving, db):
     client = serving(db, cpus=1, allow_busy=True)
     asked = {"dtype": "fp16", "trials": 3, "strategy": "Random", "set": {"stages": 3}}
-    queued = post(client, shapes=[SHAPE, "64x64x64"], **asked)
+    queued = post(client, shapes=[SHAPE, "64x64x64"], deadline=1.5, **asked)
     assert (queued.status_code, queued.json()["state"]) == (201, "queued")
     request = client.get(queued.headers["location"]).json()["request"]
     assert request["problems"] == [f"{SHAPE} f16", "64x64x64 f16"]
     order = request["order"]
     assert (order["trials"], order["strategy"], order["cpus"]) == (3, "random", 1)
     assert (order["knobs"], order["allow_busy"]) == ({"stages": ["3"]}, True)
+    assert order["deadline_s"] == 1.5 and "<dd>1.5 s</dd>" in client.get("/jobs/1").text
     assert client.post("/api/jobs/1/cancel", headers=WITH_TOKEN).json()["state"] == "cancelled"
 
 
@@ -129,6 +130,7 @@ def test_a_job_that_has_ended_cannot_be_cancelled(serving, filled):
         ({"trials": 0}, "trials"),
         ({"trials": True}, "trials"),
         ({"time": -1}, "time"),
+        ({"deadline": 0}, "deadline"),
         ({"seed": -1}, "seed must be"),
         ({"strategy": "psychic"}, "unknown strategy"),
         ({"set": {"stages": ["3; int x"]}}, "stages takes whole numbers"),

@@ -56,6 +56,7 @@ class JobRequest(OfKind):
     objective: Text = Field(TIME, description="What ranks the finalists: time, or energy.")
     trials: Count | None = Field(None, description="New configs to try for each size.")
     time: Seconds | None = Field(None, description="Stop searching after this many seconds.")
+    deadline: Seconds | None = Field(None, description="Kill a trial after this many seconds.")
     set: dict[Text, Values] = Field({}, description='Values to search, as in {"stages": [3, 4]}.')
     seed: int | None = Field(None, description="A new one, if it is left out.")
     remeasure: bool = Field(False, description="Run configs that already have an outcome.")
@@ -111,6 +112,7 @@ def read_request(service: Service, asked: JobRequest) -> ReadRequest:
         objective=objective,
         trials=asked.trials,
         time_s=asked.time,
+        deadline_s=asked.deadline,
         knobs=asked.set,
         seed=asked.seed,
         remeasure=asked.remeasure,
