@@ -26,6 +26,8 @@ from tiletune.results.jobs import find_job
 
 Json = dict[str, Any]
 
+COMMAND = (sys.executable, "-m", "tiletune")
+
 _POLL_S = 0.2
 _PATIENCE_S = 300
 
@@ -37,7 +39,7 @@ def running_server(
     """On loopback. The client sends the token."""
     token = secrets.token_hex(16)
     environment = os.environ | {"TILETUNE_TOKEN": token, "TILETUNE_DB": secret_location(db)}
-    command = [sys.executable, "-m", "tiletune", "serve", "--port", "0", *options]
+    command = [*COMMAND, "serve", "--port", "0", *options]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout
@@ -60,8 +62,13 @@ def has_ended(job: Json) -> bool:
     return job["state"] in ("done", "failed", "cancelled")
 
 
-def follow(client: httpx.Client, number: int, until: Callable[[Json], bool] = has_ended) -> Json:
-    seen, give_up = None, time.monotonic() + _PATIENCE_S
+def follow(
+    client: httpx.Client,
+    number: int,
+    until: Callable[[Json], bool] = has_ended,
+    patience_s: float = _PATIENCE_S,
+) -> Json:
+    seen, give_up = None, time.monotonic() + patience_s
     while time.monotonic() < give_up:
         job: Json = client.get(f"/api/jobs/{number}").raise_for_status().json()
         if seen != (seen := (job["state"], (job["progress"] or {}).get("stage"))):
@@ -69,7 +76,7 @@ def follow(client: httpx.Client, number: int, until: Callable[[Json], bool] = ha
         if until(job) or has_ended(job):
             return job
         time.sleep(_POLL_S)
-    raise SystemExit(f"job {number} did not get there in {_PATIENCE_S} s")
+    raise TimeoutError(f"job {number} did not get there in {patience_s:.0f} s")
 
 
 def tried(job: Json) -> int:
