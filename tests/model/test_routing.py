@@ -30,7 +30,16 @@ def test_recorded_ids_become_counts_that_draws_follow():
     assert np.bincount(ids.ravel()) / 3000 == pytest.approx([2 / 3, 1 / 3, 0, 1], abs=0.03)
 
 
-@pytest.mark.parametrize("routing", ["even", "0,0", "1,,2", "1," * 128 + "1", [1, 2], [[0.5]], 3])
+def test_one_gpus_recording_gives_it_only_its_share_of_the_tokens():
+    recorded = [[0, -1], [-1, 0], [-1, 1], [0, -1]]
+    operation = layer(experts=4, expert_parallel=2, top_k=2, routing=recorded).operation
+    ids = draw_topk_ids(operation.loads, 2, 3000, np.random.default_rng(0))
+    assert np.bincount(ids.ravel())[:4] / 3000 == pytest.approx([3 / 4, 1 / 4, 0, 0], abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "routing", ["even", "0,0", "1,,2", "1," * 128 + "1", [1, 2], [[0.5]], [[-1]], 3, __file__]
+)
 def test_a_bad_routing_is_refused(routing):
     with pytest.raises(InputError, match="routing"):
         layer(routing=routing)
@@ -43,10 +52,10 @@ def test_only_the_experts_that_get_tokens_are_read():
 
 
 def test_a_call_takes_the_layer_that_was_tuned_on_a_stated_routing():
-    called, skewed, other = (
-        Layer.of(layer(**x)) for x in ({}, {"routing": "skewed"}, {"top_k": 4})
-    )
-    assert called.as_tuned([called, skewed, other]) == skewed
+    options = {}, {"expert_parallel": 16}, {"routing": "skewed"}, {"routing": "3,1"}, {"top_k": 4}
+    called, dealt, skewed, recorded, other = (Layer.of(layer(**each)) for each in options)
+    assert called.as_tuned([called, dealt, skewed, other]) == skewed
+    assert called.as_tuned([called, recorded, skewed]) == recorded
     assert called.as_tuned([other]) is None
 
 

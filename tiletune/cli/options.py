@@ -4,9 +4,11 @@ A command's own parameters are the options that it reads itself. `with_options` 
 the names of the library's arguments, and the command hands them on with `**`.
 """
 
+import os
 import re
 from collections.abc import Callable
 from inspect import Parameter, Signature, signature
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +16,7 @@ import typer
 from tiletune.model.errors import InputError
 from tiletune.model.kinds import all_options
 from tiletune.model.objective import TIME
+from tiletune.model.routing import NAMED_ROUTINGS
 
 Command = Callable[..., None]
 
@@ -54,6 +57,18 @@ def _parse_devices(text: str | None) -> list[int] | None:
     return [int(number) for number in text.split(",")]
 
 
+def _read_routing(text: str | None) -> str | None:
+    """Only the command line takes a file's name here, so that the service opens none."""
+    if text is None or text in NAMED_ROUTINGS:
+        return text
+    # Unlike Path.is_file, this takes a list of counts that is too long for a file's name.
+    if not os.path.isfile(text) and not re.search(r"/|\.[A-Za-z]", text):  # noqa: PTH113
+        return text
+    from tiletune.workloads.routing_file import read_routing
+
+    return read_routing(Path(text))
+
+
 DB = option(
     "db",
     str,
@@ -73,9 +88,19 @@ OBJECTIVE = option(
     metavar="time|energy",
 )
 FAMILY = option("family", str, "The family of the knobs in --set.")
+_ROUTING = option(
+    "routing",
+    str,
+    "How tokens are spread over the experts: by name, a count for each, or recorded topk_ids.",
+    callback=_read_routing,
+    metavar="uniform|skewed|12,0,7|FILE",
+    show_default="uniform",
+)
 # One for each option of each kind of problem.
 PROBLEM = [
-    option(
+    _ROUTING
+    if name == _ROUTING.name
+    else option(
         name,
         type(each.default),
         each.help,

@@ -33,9 +33,9 @@ class Layer(NamedTuple):
         return Problem(m, self.n, self.k, operation=self.operation)
 
     def as_tuned(self, tuned: Iterable["Layer"]) -> "Layer | None":
-        """The one of these that serves its calls. One tuned on a stated routing comes first."""
+        """The one of these that serves its calls."""
         same = (each for each in tuned if each._replace(operation=each.operation.as_called) == self)
-        return max(same, key=lambda each: (len(each.operation.as_json()), each), default=None)
+        return max(same, key=lambda each: (each.operation.precedence, each), default=None)
 
     def __str__(self) -> str:
         return f"Mx{self.n}x{self.k} {self.operation}"

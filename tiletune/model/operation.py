@@ -149,6 +149,11 @@ class Operation:
         return self
 
     @property
+    def precedence(self) -> int:
+        """Of tuned operations with one `as_called`, the highest serves the calls."""
+        return 0
+
+    @property
     def takes_any_m(self) -> bool:
         """Whether a kernel that works at two values of m also works between them."""
         return True

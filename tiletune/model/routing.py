@@ -36,16 +36,24 @@ def _counts_of(topk_ids: Any) -> str:
     import numpy as np
 
     try:
+        # Tensors on a GPU do not convert by themselves.
         ids = np.asarray(topk_ids.tolist() if hasattr(topk_ids, "tolist") else topk_ids)
     except ValueError:
         ids = np.empty(0)
+    wanted = "a recorded routing must be topk_ids: expert numbers, [tokens, top_k]"
+    if ids.ndim > 2:
+        # Each layer has busy experts of its own, so the sum over layers would look even.
+        raise InputError(f"{wanted}, not {list(ids.shape)}: give one layer's, as in ids[:, 0]")
     if ids.ndim != 2 or ids.dtype.kind not in "iu" or ids.max(initial=0) >= _MOST_EXPERTS:
-        raise InputError("a recorded routing must be topk_ids: expert numbers, [tokens, top_k]")
+        raise InputError(wanted)
+    if not (ids >= 0).any():
+        raise InputError("the recorded routing sends no token to any expert")
     return ",".join(map(str, np.bincount(ids[ids >= 0].astype(np.int64)).tolist()))
 
 
-def expert_loads(routing: str, experts: int) -> list[float]:
-    """Each expert's share of the tokens, up to a common factor."""
+def expert_loads(routing: str, own_experts: int, gpus: int = 1) -> list[float]:
+    """Each expert's share of the tokens, up to a common factor. This GPU's come first."""
+    experts = own_experts * gpus
     if routing == "uniform":
         return [1.0] * experts
     if routing == "skewed":
@@ -53,6 +61,9 @@ def expert_loads(routing: str, experts: int) -> list[float]:
         quiet = max(1, experts - len(busy))
         return [1 / len(busy) if expert in busy else 1 / quiet for expert in range(experts)]
     counts = list(map(float, routing.split(",")))
+    if len(counts) <= own_experts:
+        # One GPU's recording has -1 for the others' experts. They are taken to be as busy.
+        return (counts + [0.0] * (own_experts - len(counts))) * gpus
     return counts + [0.0] * (experts - len(counts))
 
 

@@ -102,9 +102,14 @@ class Experts(QuantizedWeights):
         return replace(self, routing="uniform", expert_parallel=1)
 
     @property
+    def precedence(self) -> int:
+        """The more that was said of the real routing, the better the results fit it."""
+        return {"uniform": 0, "skewed": 1}.get(self.routing, 2)
+
+    @property
     def loads(self) -> list[float]:
         """The relative load of each expert on all GPUs. This GPU's come first."""
-        return expert_loads(self.routing, self.experts * self.expert_parallel)
+        return expert_loads(self.routing, self.experts, self.expert_parallel)
 
     @property
     def matrices(self) -> int:

@@ -48,6 +48,10 @@ class Grouped(Operation):
     def as_called(self) -> "Grouped":
         return replace(self, routing="uniform")
 
+    @property
+    def precedence(self) -> int:
+        return self.as_layer.precedence
+
     def operands(self, sizes: Sizes) -> dict[str, Operand]:
         """The offsets are too small to count."""
         m, n, k = sizes.extents
