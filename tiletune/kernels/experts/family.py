@@ -19,6 +19,7 @@ from tiletune.kernels.experts.rules import describe_gemm, gemm_violation, size_v
 from tiletune.kernels.family import CostFactor, Family, Knobs, KnobValues
 from tiletune.kernels.sm90.family import Sm90Family
 from tiletune.kernels.source import render_anyhow
+from tiletune.kernels.space import Space
 from tiletune.model.config import Config, Knob, KnobValue
 from tiletune.model.description import Description
 from tiletune.model.finding import Finding
@@ -58,7 +59,7 @@ class _GroupedGemms(Family):
 
     archs = ("sm90",)
     gemms: tuple[str, ...]
-    usual_trials = 32
+    usual_trials = 16
 
     def __init__(self, cost: Callable[[Knobs, Problem, str], float]) -> None:
         self.knobs = tuple(knob for gemm in self.gemms for knob in _knobs_of(gemm))
@@ -87,6 +88,11 @@ class _GroupedGemms(Family):
 
     def values_for(self, problem: Problem) -> KnobValues:
         return search_values.values_for(as_layer(problem), self.gemms)
+
+    def values_for_a_range(self, problem: Problem) -> KnobValues:
+        """Only the cost model's first choice, since each further seed takes seconds to compile."""
+        first = next(iter(self.seed_configs(problem, Space.of(self, {}, problem).values)), {})
+        return {name: (value,) for name, value in first.items()}
 
     def seed_configs(self, problem: Problem, values: KnobValues) -> Iterable[Knobs]:
         return search_values.promising_configs(as_layer(problem), values, self.gemms)

@@ -23,8 +23,10 @@ from tiletune.model.routing import draw_topk_ids
 
 Arrays = dict[str, Matrix]
 
-# Timing goes through enough routings to hold this many pairs, within these bounds.
-_TIMED_PAIRS, _FEWEST_ROUTINGS, _MOST_ROUTINGS = 8192, 2, 8
+# Timing goes through enough routings to hold this many pairs or to move this many bytes. Each costs
+# a reference, and a launch in every sample.
+_TIMED_PAIRS, _TIMED_BYTES = 8192, 2**31
+_FEWEST_ROUTINGS, _MOST_ROUTINGS = 2, 8
 
 
 class RoutedWorkload(BenchWorkload, ABC):
@@ -55,7 +57,8 @@ class RoutedWorkload(BenchWorkload, ABC):
         problem = self.problem
         copies = sets_to_outgrow_l2(sum(each.bytes for each in problem.operands.values()), l2_bytes)
         sets = [values, *({n: a.clone() for n, a in values.items()} for _ in range(1, copies))]
-        wanted = _TIMED_PAIRS // (problem.m * self._operation.top_k)
+        pairs = problem.m * self._operation.top_k
+        wanted = min(_TIMED_PAIRS // pairs, -(-_TIMED_BYTES // problem.bytes))
         routed = [route(values) for _ in range(max(_FEWEST_ROUTINGS, min(wanted, _MOST_ROUTINGS)))]
         self.rotation = []
         for number in range(max(copies, len(routed))):
