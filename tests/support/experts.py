@@ -17,13 +17,17 @@ SMALL = {"tile_n": 16, "stages": 3, "down_tile_m": 64, "down_tile_n": 16, "down_
 
 
 def use_one_config(folder, problem, last=2**20):
-    """Loads a bundle in which a small config serves this layer, from 1 token to `last`."""
+    """Loads a bundle in which a small config serves this layer, from 1 token to `last`.
+
+    PyTorch is said to be the faster at the next count of tokens.
+    """
     [family], model = families_for(problem.operation), device.find_gpus([0])[0].model
     config = family.config(**SMALL)
     kernel = family.kernel(config, "sm90", problem.operation)
     cubin = compile_source(kernel.source, "sm90", BinaryCache.from_environment())[0]
     built = BuiltKernel(family.name, config.knobs, cubin, kernel.launch)
-    table = Table([KernelRange(1, last, config.id)], {config.id: built})
+    spans = [KernelRange(1, last, config.id), KernelRange(last + 1, last + 1, None)]
+    table = Table(spans, {config.id: built})
     with (folder / "bundle").open("wb") as file:
         write_bundle(Bundle(model.name, model.sm_count, {Layer.of(problem): table}), file)
     tiletune.use_kernels(folder / "bundle")

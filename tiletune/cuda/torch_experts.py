@@ -69,7 +69,11 @@ def expert_layer(
     # The grouped GEMM leaves rows of no expert unwritten, which would spoil the gradients.
     kind = _SortedRows if not for_autograd and has_grouped_gemm(given) else _PaddedBlocks
     rows = kind(torch.where(is_here, ids, experts), experts)
-    products = rows.multiply(x[rows.pair_of_row // top_k], given.w13, given.w13_scale)
+    gathered = x[rows.pair_of_row // top_k]
+    if for_autograd:
+        # A padding token may hold NaNs, which would reach the weights' gradients as 0 * NaN.
+        gathered = torch.where(is_here[rows.pair_of_row, None], gathered, 0)
+    products = rows.multiply(gathered, given.w13, given.w13_scale)
     activated = activate(rows.with_bias(products, given.w13_bias), activation, limit)
     products = rows.with_bias(rows.multiply(activated, given.w2, given.w2_scale), given.w2_bias)
     terms = torch.where(is_here[:, None], products[rows.row_of_pair], 0)

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from itertools import islice
 
 from tiletune.cute.rules import RULES
-from tiletune.evaluator.bulk_screening import screen_space
-from tiletune.evaluator.screening import as_failure, rejection_of
+from tiletune.evaluator.bulk_screening import screen_space, suits_bulk
+from tiletune.evaluator.screening import as_failure, rejection_of, screen
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.family import Family
 from tiletune.kernels.space import Space
@@ -51,6 +51,10 @@ def _obstacle_in(family: Family, arch: str, problem: Problem) -> Failure | None:
     for knobs in islice(family.seed_configs(problem, space.values), _SEED_CONFIGS):
         if not rejection_of(family, family.config(**knobs), arch, operation, size):
             return None
+    if not suits_bulk(family):
+        passed = screen(space, range(space.size), arch, operation).passed
+        each = screen(space, passed, arch, operation, size)
+        return None if each.passed else next((one.failure for one in each.rejections), None)
     if not (screened := screen_space(space, arch, operation)):
         return None
     general, bulk = screened

@@ -66,11 +66,13 @@ class LayerReport:
         layer: Its N, K and type, as text.
         gpu: The GPU model's name.
         spans: The ranges of M, in order. cuBLAS runs at any M outside them.
+        baseline: The library that cuBLAS stands for here, such as PyTorch for an expert layer.
     """
 
     layer: str
     gpu: str
     spans: Sequence[KernelRangeReport]
+    baseline: str = "cuBLAS"
 
 
 @dataclass
@@ -169,7 +171,7 @@ class DispatchTable:
                 if (cublas_us := self.finals[m].cublas_us) and (winner := self.winner(m))
             ]
             spans.append(KernelRangeReport(*span, measured, min(ratios, default=None)))
-        return LayerReport(str(self.layer), self.gpu.name, spans)
+        return LayerReport(str(self.layer), self.gpu.name, spans, self.layer.operation.baseline)
 
     def _trusted(self, final: FinalTimes) -> dict[Config, float]:
         return {config: us for config, us in final.times_us.items() if config not in self.failed}

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tiletune
 from tiletune.evaluator.backends import compile_kernel
 from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels import FAMILIES
@@ -55,9 +56,11 @@ def test_it_compiles_and_each_step_has_its_kernels_parameters(binaries, family, 
         ("16x768x2048", {"down_stages": 9}, {}, "shared-memory", "The down GEMM.*down_stages = 4"),
         ("16x768x2048", {"tile_m": 64}, {}, "source-limit", "half is up"),
         ("16x768x2048", {"down_cluster": "2x1"}, {}, "source-limit", "down_cluster = 1x1"),
+        ("16x768x2048", {"down_tile_m": 96}, {}, "tile-not-divisible", "down_tile_m = 128"),
         ("16x768x2048", {"tile_k": 64}, BLOCK, "source-limit", "tile_k = 128"),
         ("16x772x2048", {}, {}, "expert-size-misaligned", "pad it to 776"),
         ("16x192x2048", {}, BLOCK, "expert-size-misaligned", "pad it to 256"),
+        ("16x1440x2880", {}, {"weights": "mxfp4"}, "expert-size-misaligned", "pad it to 1,472"),
         ("3000000x8x8", {}, {}, "too-many-tokens", "24,000,000 pairs"),
         ("16x768x2048", {}, {"weights": "nvfp4"}, "unsupported-experts", "nvfp4 weights"),
         ("16x768x2048", {}, {"dtype": "e4m3"}, "unsupported-experts", "row_scales"),
@@ -78,6 +81,14 @@ def test_every_size_has_a_small_space_and_valid_seeds(tokens, variant):
     assert len(seeds) == 4 and space.size < 10_000
     assert not any(rejection(problem.shape, knobs, **variant) for knobs in seeds)
     assert not rejection(problem.shape, {}, **variant)
+    # Between the sizes that it searches, a range compiles only the first.
+    between = Space.of(EXPERTS, EXPERTS.values_for_a_range(problem), problem)
+    assert list(EXPERTS.seed_configs(problem, between.values)) == seeds[:1]
+
+
+def test_best_says_why_no_config_takes_a_size(db):
+    with pytest.raises(tiletune.NotFoundError, match=r"no built-in kernel takes.*pad it to 776"):
+        tiletune.best("16x772x2048", **QWEN, db=db)
 
 
 @settings(max_examples=30)

@@ -48,10 +48,14 @@ def test_each_call_points_the_chain_at_its_own_arrays(launches):
         assert launches == (steps if len(out) > 1 else steps[1:])
 
 
-def test_outside_its_range_pytorch_runs_and_it_warns_once(launches, recwarn):
-    for tokens in (11, 12):
+@pytest.mark.parametrize(
+    ("counts", "why"), [((11, 11), "no kernel was measured to be faster"), ((12, 13), "covers")]
+)
+def test_outside_its_range_pytorch_runs_and_it_warns_once(launches, recwarn, counts, why):
+    for tokens in counts:
         given = layer(tokens, 16, 32, 4, 2, torch.bfloat16)
         assert_close(tiletune.moe(**given), given, 2**-5)
     [warning] = recwarn
     assert "PyTorch runs the expert layer Mx16x32 bf16, 4 experts" in str(warning.message)
+    assert why in str(warning.message)
     assert warning.filename == __file__ and not launches

@@ -50,7 +50,7 @@ def test_tokens_may_have_any_leading_axes_or_be_none():
 
 
 def test_it_says_why_pytorch_runs():
-    choice = tiletune.which_moe_kernel(**layer(6, 8, 16, 4, 2, torch.bfloat16))
+    choice = tiletune.which_moe_kernel(**layer(6, 8, 16, 4, 2, torch.bfloat16), limit=3)
     assert (choice.problem, choice.runs) == ("6x8x16 bf16, 4 experts, top 2", "pytorch")
     assert "not on an NVIDIA GPU" in choice.reason
 
@@ -61,6 +61,14 @@ def test_gradients_reach_the_tokens_the_weights_and_the_router():
     leaves = [given[name].requires_grad_() for name in ("x", "w13", "w2", "topk_weights")]
     got = torch.autograd.grad(tiletune.moe(**given).square().sum(), leaves)
     torch.testing.assert_close(got, torch.autograd.grad(expected(given).square().sum(), leaves))
+
+
+def test_a_padding_token_of_nans_spoils_no_gradient():
+    given = layer(9, 6, 10, 4, 2, torch.float64)
+    given["topk_ids"][-1], leaves = -1, [given[name].requires_grad_() for name in ("w13", "w2")]
+    wanted = torch.autograd.grad(expected(given).sum(), leaves)
+    padded = given | {"x": given["x"].index_fill(0, torch.tensor(8), torch.nan)}
+    torch.testing.assert_close(torch.autograd.grad(tiletune.moe(**padded).sum(), leaves), wanted)
 
 
 def test_a_compiler_sees_one_op():

@@ -27,9 +27,8 @@ def test_it_is_tuned_explained_and_bundled(shared_ray, monkeypatch, tmp_path, db
     rejected = tiletune.failures(db=db)[0]
     assert "The down GEMM" in cli("why", rejected.config_id, *flags).out
 
-    [(layer, table)] = read_bundle(
-        tiletune.export_bundle(tmp_path / "b", db=db).path
-    ).tables.items()
+    assert "PyTorch, at worst" in cli("export", "bundle", tmp_path / "b", "--db", db).out
+    [(layer, table)] = read_bundle(tmp_path / "b").tables.items()
     family = FAMILIES["sm90_experts"]
     launch = family.launch(family.config(**winner.config), "sm90", layer.at(1))
     assert [tuple(span) for span in table.spans] == [(1, 32, winner.config_id)]

@@ -34,13 +34,14 @@ def bundle(
 
 
 def _print_layers(layers: "Sequence[LayerReport]", gpu: str) -> None:
-    table = new_table("layer", "M>", "runs", "sizes timed>", "cuBLAS, at worst>", title=gpu)
+    baselines = " or ".join(sorted({layer.baseline for layer in layers}))
+    table = new_table("layer", "M>", "runs", "sizes timed>", f"{baselines}, at worst>", title=gpu)
     for layer in layers:
         for position, span in enumerate(layer.spans):
             table.add_row(
                 "" if position else layer.layer,
                 f"{span.first}..{span.last}" if span.last > span.first else str(span.first),
-                span.config_id or "cuBLAS",
+                span.config_id or layer.baseline,
                 str(len(span.measured)),
                 f"{span.vs_cublas:.3f}x" if span.vs_cublas else "-",
                 style="" if span.config_id else "yellow",

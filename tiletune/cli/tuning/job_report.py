@@ -99,7 +99,8 @@ def _mark(best: "Result") -> str:
 
 def _print_ranges(report: "JobReport") -> None:
     for gpu, layers in groupby(report.ranges, lambda layer: layer.gpu):
-        table = new_table("layer", "M>", "kernels>", "sizes timed>", "left to cuBLAS>", title=gpu)
+        left = f"left to {_baseline(report)}>"
+        table = new_table("layer", "M>", "kernels>", "sizes timed>", left, title=gpu)
         for layer in filter(lambda each: each.spans, layers):
             spans = layer.spans
             timed = sum(len(span.measured) for span in spans)

@@ -1,12 +1,12 @@
 """Why the family cannot do an expert layer, or one of its configs."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 
 from tiletune.cuda.architectures import TMA_PITCH_ALIGNMENT
 from tiletune.cute.rules import ERROR_RULES, validate
 from tiletune.kernels.experts.plan import (
-    DOWN,
     GEMM_KNOBS,
     GemmPlan,
     PackedGemmPlan,
@@ -29,6 +29,8 @@ from tiletune.model.problem import Problem
 _LINE_BYTES = 128
 # Rows, tiles and scales are counted in 32 bits.
 _MOST_PAIRS = 2**24
+# The shared rules write tile_m as "tile M".
+_KNOB_IN_A_FIX = re.compile(rf"\b(tile [MNK]|{'|'.join(GEMM_KNOBS)})(?= =)")
 
 
 def describe_gemm(values: tuple[KnobValue, ...], gemm: str, operation: Experts) -> Description:
@@ -49,9 +51,9 @@ def gemm_violation(values: tuple[KnobValue, ...], gemm: str, operation: Experts)
     errors = validate(describe_gemm(values, gemm, operation), ERROR_RULES)
     if not errors:
         return None
-    fix = errors[0].fix
-    for name in GEMM_KNOBS if gemm == DOWN else ():
-        fix = fix.replace(f"{name} =", f"{knob_name(gemm, name)} =")
+    fix = _KNOB_IN_A_FIX.sub(
+        lambda found: knob_name(gemm, found[0].lower().replace(" ", "_")), errors[0].fix
+    )
     return errors[0]._replace(
         message=f"The {gemm.replace('_', '-')} GEMM: {errors[0].message}", fix=fix
     )
@@ -79,24 +81,25 @@ def _limits_of_unpacking(plan: GemmPlan) -> Iterator[Limit]:
 
 
 def size_violation(problem: Problem, operation: Experts) -> Finding | None:
-    if operation.scales == "block":
-        step, why = SCALE_BLOCK, "A block of scales must lie within the gate's rows or up's"
-    else:
-        step = TMA_PITCH_ALIGNMENT // ELEMENT_BYTES[operation.dtype]
-        why = f"TMA needs rows of a multiple of {TMA_PITCH_ALIGNMENT} B"
-    for name, extent in (("N", problem.n), ("K", problem.k)):
+    for name, extent, step, why in _alignments(problem, operation):
         if extent % step:
             message = f"{why}, and {name} = {extent:,} is no multiple of {step}."
             fix = f"pad it to {extent + -extent % step:,}"
             return Finding("expert-size-misaligned", "error", message, fix)
-    if operation.weights != "none" and operation.is_gated and problem.n % BLOCK_ROWS:
-        message = (
-            f"Up must start on a packed block of {BLOCK_ROWS} rows, and N = {problem.n:,} is no "
-            "multiple of that."
-        )
-        fix = f"pad it to {problem.n + -problem.n % BLOCK_ROWS:,}"
-        return Finding("expert-size-misaligned", "error", message, fix)
     if (pairs := problem.m * operation.top_k) > _MOST_PAIRS:
         message = f"The call has {pairs:,} pairs of a token and an expert, over {_MOST_PAIRS:,}."
         return Finding("too-many-tokens", "error", message, "split the tokens over several calls")
     return None
+
+
+def _alignments(problem: Problem, operation: Experts) -> Iterator[tuple[str, int, int, str]]:
+    """A size's name and value, what it must be a multiple of, and why."""
+    if operation.weights != "none" and operation.is_gated:
+        yield "N", problem.n, BLOCK_ROWS, f"Up must start on a packed block of {BLOCK_ROWS} rows"
+    if operation.scales == "block":
+        step, why = SCALE_BLOCK, "The kernels quantise and scale only whole blocks"
+    else:
+        step = TMA_PITCH_ALIGNMENT // ELEMENT_BYTES[operation.dtype]
+        why = f"TMA needs rows of a multiple of {TMA_PITCH_ALIGNMENT} B"
+    yield "N", problem.n, step, why
+    yield "K", problem.k, step, why

@@ -29,8 +29,8 @@ def moe(
 
     A token's result is the sum over its experts of `weight * w2[e] @ act(w13[e] @ x)`. The call
     never synchronises, so one CUDA graph serves any routing of as many tokens, and its bits are the
-    same on every run. It takes PyTorch tensors or CuPy arrays. Where no kernel was measured,
-    PyTorch's own operators run, and on a GPU it warns of that once for each layer.
+    same on every run. It takes PyTorch tensors or CuPy arrays. Where no kernel was measured to
+    win, PyTorch's own operators run, and on a GPU it warns of that once for each layer.
 
     Args:
         x: The tokens, [..., H].
@@ -78,6 +78,7 @@ def which_moe_kernel(
     topk_weights: Array,
     *,
     activation: str = "swiglu",
+    limit: float = 7.0,
     w13_bias: Array = None,
     w2_bias: Array = None,
     w13_scale: Array = None,
@@ -92,6 +93,7 @@ def which_moe_kernel(
         topk_ids: Each token's experts. Only the shape and the type are read.
         topk_weights: Their weights. Only the shape and the type are read.
         activation: As for `moe`.
+        limit: As for `moe`.
         w13_bias: As for `moe`.
         w2_bias: As for `moe`.
         w13_scale: As for `moe`.
@@ -99,11 +101,11 @@ def which_moe_kernel(
     """
     given = x, w13, w2, topk_ids, topk_weights, w13_bias, w2_bias, w13_scale, w2_scale
     arrays = arrays_of(x)
-    # The limit is an argument of the launch, and has no part in the choice.
+    options = activation, limit
     if is_packed(w13, w2, w13_scale, w2_scale):
         given, layers = (x, w13.data, w2.data, *given[3:]), (layer_of(w13), layer_of(w2))
-        return cached_decision(decide_packed_layer, arrays, given, activation, 1.0, *layers).choice
-    choice = cached_decision(decide_layer, arrays, given, activation, 1.0).choice
+        return cached_decision(decide_packed_layer, arrays, given, *options, *layers).choice
+    choice = cached_decision(decide_layer, arrays, given, *options).choice
     if w13_scale is None and arrays.wants_gradient(*given):
         return replace(choice, runs="pytorch", config_id=None, reason="a gradient is wanted")
     return choice

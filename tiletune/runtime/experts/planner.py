@@ -23,7 +23,7 @@ class LayerPlan(Protocol):
 class LayerDecision(NamedTuple):
     choice: Choice
     plan: LayerPlan
-    # What to tell a user who expects a tuned kernel. It is the same at every count of tokens.
+    # What to tell a user who expects a tuned kernel. Each text is shown once.
     warning: str | None = None
     # Whether it may be cached. A later call, outside a graph capture, may do better.
     is_final: bool = True
@@ -110,7 +110,7 @@ def find_chain(
         return NoKernel(f"nothing that was measured on {device.gpu.name} covers this size")
     within = "this M" if span.last == span.first else f"M from {span.first} to {span.last}"
     if span.config_id is None:
-        return NoKernel(f"PyTorch is the faster at {within}", is_expected=True)
+        return NoKernel(f"no kernel was measured to be faster at {within}")
     function = device.chain_function(table.kernels[span.config_id])
     return LayerDecision(
         Choice(str(problem), "tiletune", span.config_id, f"it is the fastest at {within}"),
