@@ -1,12 +1,9 @@
 """Times each 4-bit winner afresh, in context, beside Humming and `torch._weight_int4pack_mm`.
 
 All three take the same GPTQ checkpoint, and are checked against its dequantised weights first.
-Humming is no dependency: --humming names the folder that holds its package. It runs the kernels
-that its own heuristics choose.
+--humming names the folder that holds Humming's package.
 """
 
-import copy
-import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -16,7 +13,8 @@ from typing import NamedTuple
 import torch
 
 import tiletune
-from benchmarks import torch_timing, winners
+from benchmarks import humming_peer, torch_timing, winners
+from benchmarks.agreement import agreeing_with
 from benchmarks.scratch import printing_failure
 from tiletune.cuda.discovery import find_gpus
 from tiletune.cuda.driver_calls import Addresses, Function, Launcher
@@ -50,21 +48,6 @@ def checkpoint(n: int, k: int) -> dict[str, torch.Tensor]:
     }
 
 
-def humming(tensors: dict[str, torch.Tensor], tokens: list[int], copies: int) -> list[Multiply]:
-    from humming.layer import HummingLayer
-    from humming.tune import get_heuristics_config
-
-    words, n = tensors["qweight"].shape
-    layer = HummingLayer(n, 8 * words, dict(_CONFIG), torch_dtype=torch.bfloat16).cuda()
-    layer.load_from_tensors(tensors)
-    layer.transform()
-    # Only the kernels for these sizes are compiled.
-    every = get_heuristics_config(layer.humming_config)
-    wanted = [entry for entry in every if any(entry[0] < m <= entry[1] for m in tokens)]
-    layer(tensors["scales"].new_zeros(tokens[0], 8 * words), tuning_config=wanted)
-    return [partial(copy.deepcopy(layer), tuning_config=wanted) for _ in range(copies)]
-
-
 def int4pack(tensors: dict[str, torch.Tensor], copies: int) -> list[Multiply]:
     pairs = tensors["qweight"].T.contiguous().view(torch.uint8)
     packed = torch._convert_weight_to_int4pack(pairs << 4 | pairs >> 4, _INNER_K_TILES)
@@ -82,7 +65,7 @@ def weights_of(n: int, k: int, tokens: list[int]) -> Weights:
     copies = torch_timing.weight_count(packed.data.numel())
     peers = {"int4pack": int4pack(tensors, copies)}
     with printing_failure("preparing Humming"):
-        peers["Humming"] = humming(tensors, tokens, copies)
+        peers["Humming"] = humming_peer.gptq_layers(tensors, _CONFIG, tokens, copies)
     return Weights(packed.dequantize(), [packed.data.clone() for _ in range(copies)], peers)
 
 
@@ -121,12 +104,10 @@ def measure(layers: dict[tuple[int, int], Weights], gpu: Gpu, row: winners.Row) 
     if problem.m > _MOST_INT4PACK_TOKENS:
         del rotations["int4pack"]
     x = torch.randn(problem.m, problem.k, device="cuda").bfloat16()
-    expected = (x @ weights.dequantized.T).float()
-    for name, calls in rotations.items():
-        if not (error := (calls[-1](x) - expected).norm() / expected.norm()) < _MOST_ERROR:
-            raise ValueError(f"{name} is off by {error:.1%}")
     bound = {name: [partial(call, x) for call in calls] for name, calls in rotations.items()}
-    row["times_us"] = torch_timing.times_in_context_us(bound)
+    last = {name: calls[-1] for name, calls in bound.items()}
+    agreeing = agreeing_with(last, x @ weights.dequantized.T, _MOST_ERROR)
+    row["times_us"] = torch_timing.times_in_context_us({name: bound[name] for name in agreeing})
 
 
 def main() -> None:
@@ -134,7 +115,9 @@ def main() -> None:
     winners.add_reuse(parser)
     parser.add_argument("--humming", type=Path, default=Path(".peers"))
     options = parser.parse_args()
-    sys.path.append(str(options.humming))
+    if not all(name.startswith("int4-") for name in options.sets):
+        parser.error("it takes only the sets whose names start with int4-")
+    humming_peer.load(options.humming)
     gpu = find_gpus([0])[0]
     rows = winners.find(options, gpu)
     winners.time_each(rows, partial(measure, prepare(rows), gpu), options.out, gpu)

@@ -49,10 +49,17 @@ _OTHER_SHAPES = (
     *("1024x8192x3584", "2048x5120x1280", "4096x768x3072"),
 )
 _INT4: Variant = {"kind": "mixed_input", "weights": "int4", "group_size": 128}
+# QKV, down and gate-up of an 8B Llama, and of Qwen3-32B.
+_INT4_LAYERS = ("6144x4096", "4096x14336", "28672x4096")
+_OTHER_INT4_LAYERS = ("10240x5120", "5120x25600", "51200x5120")
+_GPT_OSS: Variant = {
+    **{"kind": "experts", "experts": 32, "top_k": 4},
+    **{"weights": "mxfp4", "activation": "swiglu_oai", "epilogue": "bias"},
+}
 
 
-def _four_bit(*tokens: int) -> list[str]:
-    return [f"{m}x{layer}" for layer in ("6144x4096", "4096x14336", "28672x4096") for m in tokens]
+def _at(layers: Iterable[str], *tokens: int) -> list[str]:
+    return [f"{m}x{layer}" for layer in layers for m in tokens]
 
 
 SETS: dict[str, list[Size]] = {
@@ -68,8 +75,10 @@ SETS: dict[str, list[Size]] = {
     "gate": sizes(_GATE_UP, 64, epilogue="swiglu"),
     "gate-f16": sizes(_GATE_UP, 64, dtype="f16", epilogue="swiglu"),
     "gate-fp8": sizes(_GATE_UP, 64, dtype="e4m3", epilogue="row_scales+swiglu"),
-    "int4-decode": sizes(_four_bit(1, 16), 96, **_INT4),
-    "int4-prefill": sizes(_four_bit(128, 1024, 4096), 48, **_INT4),
+    "int4-decode": sizes(_at(_INT4_LAYERS, 1, 16), 96, **_INT4),
+    "int4-prefill": sizes(_at(_INT4_LAYERS, 128, 1024, 4096), 48, **_INT4),
+    "int4-others": sizes(_at(_OTHER_INT4_LAYERS, 1, 16), 96, **_INT4),
+    "gpt-oss": sizes(_at(["2880x2880"], 1, 16, 128), 32, **_GPT_OSS),
 }
 
 

@@ -25,6 +25,7 @@ from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.evaluator.bench.inputs import matrix
 from tiletune.evaluator.bench.launcher import BenchKernel
 from tiletune.evaluator.bench.verifier import check_output, check_workspace
+from tiletune.model.chain import Chain
 from tiletune.model.gpu import Gpu
 
 RUNS, GREEN_RUNS = 100, 3
@@ -70,6 +71,10 @@ class Checker:
             if self._on_green_context(runnable, count) != {bits}:
                 raise RuntimeError(f"it gives other bits on {count} SMs")
 
+    def _checksum(self, operands: matrix.LaunchArrays) -> int:
+        (output,) = operands.outputs().values()
+        return self._bench.harness.checksum(output)
+
     def _on_whole_gpu(self, runnable: Runnable) -> int:
         """The checksum of the output that every run gave."""
         bench, case = self._bench, self._bench.workload.random_case
@@ -81,7 +86,7 @@ class Checker:
             # Other inputs just before, so that nothing left over from them can be right.
             other()
             call()
-            checksums.add(bench.harness.checksum(case.operands.d))
+            checksums.add(self._checksum(case.operands))
         failure = check_output(bench.harness, case, runnable.launch.tile)
         if failure := failure or check_workspace(bench.harness, kernel.workspace):
             raise RuntimeError(failure.reason)
@@ -109,7 +114,7 @@ class Checker:
                 print(f"FAILED: {workload.problem} hangs on {sm_count} SMs", flush=True)
                 # Freeing any memory would wait for that kernel.
                 os._exit(1)
-            checksums.add(bench.harness.checksum(operands.d))
+            checksums.add(self._checksum(operands))
         return checksums
 
 
@@ -130,7 +135,8 @@ def memcheck(files: Sequence[Path], rows: Sequence[winners.Row], arch: str) -> b
     for row in rows:
         with printing_failure(f"building {row['problem']}"):
             launch = winners.runnable_of(row, arch).launch
-            entries |= {each.entry for each in (launch, launch.reduction) if each}
+            kernels = launch.steps if isinstance(launch, Chain) else (launch, launch.reduction)
+            entries |= {each.entry for each in kernels if each}
     print("Memcheck covers", *sorted(entries), flush=True)
     filters = [f"--kernel-name=kne={entry}" for entry in sorted(entries)]
     again = [sys.executable, "-m", __spec__.name, *files, UNDER_MEMCHECK]

@@ -55,6 +55,7 @@ def test_the_plugin_in_vllms_own_classes(pytest_with_vllm):
 
 
 @pytest.mark.gpu
+@pytest.mark.timeout(600)
 def test_the_plugin_in_vllms_cuda_graphs(pytest_with_vllm):
     pytest_with_vllm("-m", "gpu")
 
