@@ -53,6 +53,9 @@ MODEL = json.dumps(
     },
     indent=2,
 )
+MOE_MODEL = json.dumps(
+    json.loads(MODEL) | {"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2}
+)
 KERNEL_FILE = """\
 import tiletune
 kernel = tiletune.Kernel(

@@ -21,7 +21,11 @@ def test_the_api_and_the_pages_have_every_figure_in_a_column_of_its_own(serving,
     assert (frugal["config_id"], frugal["energy_j"]) == (FRUGAL.id, 0.007)
     assert client.get("/api/best?objective=power").status_code == 400
 
-    winners = client.get("/best").text
+    winners, by_energy = (client.get(f"/best{query}").text for query in ("", "?objective=energy"))
+    assert FAST.id in winners and "least energy" in winners
+    assert FRUGAL.id in by_energy and "/downloads/table" not in by_energy
+    table = re.search(r"/downloads/best.csv[^\"]*", by_energy)[0].replace("&amp;", "&")
+    assert FRUGAL.id in client.get(table).text
     problem = client.get(re.search(r"/problems/\d+", winners)[0]).text
     for page in (winners, problem, client.get(f"/configs/{FAST.id}").text):
         assert "14.25" in page and "9.000" in page

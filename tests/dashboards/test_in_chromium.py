@@ -168,6 +168,31 @@ def test_an_uploaded_model_is_previewed_launched_once_and_kept_for_back(tab, ser
     assert kept == ["3,4", MODEL]
 
 
+def test_the_form_has_the_options_of_the_chosen_kind_and_keeps_them_for_back(tab, serving, db):
+    def choose(name, value):
+        Select(tab.find(f"[name={name}]:enabled")).select_by_value(value)
+
+    serving(db)
+    tab.signed_in("/launch")
+    choose("tuned", "family:sm90")
+    choose("dtype", "e4m3")
+    choose("kind", "mixed_input")
+    assert tab.texts("[name=dtype]:enabled option") == ["default", "bf16", "f16"]
+    tab.find("[name=shape]").send_keys("16x256x256")
+    tab.find("#launch button").click()
+    tab.wait_for("[name=weights] + .mistake", "needs weights")
+    choose("weights", "mxfp4")
+    choose("dtype", "f16")
+    tab.find("#launch button").click()
+    tab.wait_for(".lead", "16x256x256 f16, mxfp4 weights")
+    tab.driver.back()
+    tab.wait_for("#preview", "16x256x256 f16, mxfp4 weights")
+    # A workload names its own kinds.
+    tab.find("[name=shape]").send_keys(",")
+    assert not tab.find("[name=kind]").is_displayed()
+    assert tab.find("[name=dtype]:enabled").get_property("value") == "e4m3"
+
+
 def test_a_token_that_the_server_no_longer_has_is_dropped(tab, serving, db):
     serving(db)
     tab.signed_in("/", token="of-an-earlier-server")

@@ -72,6 +72,8 @@ def test_an_empty_store_says_what_will_appear(serving, db, path, words):
         (f"/compare?first={WINNER.id}&second={CRASHED.id}", 200, "has the status fault"),
         (f"/compare?first={WINNER.id}&second={USERS_CONFIGS[1].id}", 200, "different problems"),
         ("/docs", 200, 'integer from 1 to 1,000</td><td class="id">100<'),
+        ("/docs", 200, "<code>cublas_us</code> is the time of dequantize + cuBLAS"),
+        ("/failures?family=mine.py&shape=4096", 200, "No failure matches"),
         ("/jobs/99", 404, "has no job 99"),
         ("/configs/ffffffffffff", 404, "There is no config ffff"),
         (f"/configs/{WINNER.id}?problem=5", 404, "of another kernel"),

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model,
 from tiletune.dashboards.mistakes import blaming
 from tiletune.db.engine.database import Location
 from tiletune.db.queries.outcomes import Outcomes
-from tiletune.model.kinds import all_options
+from tiletune.model.kinds import KINDS, all_options
 from tiletune.model.objective import TIME
 from tiletune.model.operation import Option
 from tiletune.model.problem import Variant
@@ -19,6 +19,8 @@ from tiletune.results.selection import Selection
 
 MAX_LIMIT = 1000
 MAX_TEXT_LENGTH = 200
+# An option may be a list, such as a count of tokens for each of 1,024 experts.
+MAX_OPTION_LENGTH = 8192
 
 _MAX_INTEGER = 2**31 - 1
 
@@ -62,20 +64,22 @@ class Paged(Question):
 
 def _type_of(option: Option) -> Any:
     if not isinstance(option.default, int):
-        return Text
+        return Annotated[str, Field(max_length=MAX_OPTION_LENGTH), AfterValidator(_printable)]
     # Where 0 is the default, as for group_size, it has a meaning.
     return Count if option.default else Annotated[int, Field(ge=0, le=_MAX_INTEGER)]
 
 
-def _describe(option: Option) -> str:
+def _describe(name: str, option: Option) -> str:
+    kinds = [kind for kind, each in KINDS.items() if name in (*each.options(), *each.axes)]
+    whose = f" For the kind {' or '.join(kinds)}." if kinds else ""
     choices = f" One of {', '.join(option.choices)}." if option.choices else ""
-    return f"{option.help}{choices} The default is `{option.default}`."
+    return f"{option.help}{choices} The default is `{option.default}`.{whose}"
 
 
 _OPTION_FIELDS: dict[str, Any] = {
     name: (
         _type_of(option) | None,
-        Field(None, description=_describe(option)),
+        Field(None, description=_describe(name, option)),
     )
     for name, option in all_options().items()
 }
@@ -126,6 +130,9 @@ class FailureQuestion(Paged, OnGpu):
         """The failures that match all but `status` and `cause`."""
         with blaming("knobs"):
             knobs = KnobFilter.parse(self.family, self.knobs)
-        scopes = self.selection.scopes(outcomes)
+        # A user's kernel may take fewer than three sizes.
+        is_users = any(scope.operation.kernel == self.family for scope in outcomes.scopes)
+        asked = self.model_copy(update={"kernel": self.kernel or self.family}) if is_users else self
+        scopes = asked.selection.scopes(outcomes)
         require_job(outcomes, self.job, db)
         return FailureSearch.of(outcomes, scopes, self.job, self.search).with_knobs(knobs)

@@ -1,6 +1,6 @@
 """Renders the pages' templates, with all values escaped."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from importlib.resources import files
@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from tiletune.model.kernel import digest
+from tiletune.model.kinds import baseline_of
 
 # The URL includes a hash of the files, so that browsers can cache them indefinitely.
 _OWN_FILES = sorted(files("tiletune.dashboards").joinpath("static").iterdir(), key=str)
@@ -49,9 +50,18 @@ def unlike(knobs: Mapping[str, object], others: Mapping[str, object]) -> dict[st
     return {name: value for name, value in knobs.items() if others.get(name) != value}
 
 
+def _baseline(kinds: Iterable[str]) -> str:
+    """For a heading. Where the kinds have several baselines, each row names its own."""
+    names = {baseline_of([kind]) for kind in kinds} or {baseline_of([])}
+    return names.pop() if len(names) == 1 else "baseline"
+
+
 def _sentence(message: str) -> str:
     """An error's message, which starts in lower case and has no full stop."""
-    return message[:1].upper() + message[1:] + ("" if message.endswith(".") else ".")
+    is_name = "_" in message.partition(" ")[0]
+    return (message if is_name else message[:1].upper() + message[1:]) + (
+        "" if message.endswith(".") else "."
+    )
 
 
 def _instant(when: str | datetime) -> str:
@@ -70,6 +80,7 @@ _TEMPLATES.filters |= {
     "duration": _duration,
     "instant": _instant,
     "unlike": unlike,
+    "baseline": _baseline,
     "sentence": _sentence,
 }
 _TEMPLATES.globals |= {

@@ -42,10 +42,10 @@ def joined_source(entry: Path, config_header: str, *include_path: Path) -> str:
 
 
 def split_source(source: str) -> dict[str, str]:
-    """The inverse. The generated file comes first, since it differs between configs."""
+    """The inverse. The generated files come first, since they differ between configs."""
     _, *parts = _FILE_MARK.split(source)
     files = zip(parts[::2], parts[1::2], strict=True)
-    return dict(sorted(files, key=lambda file: file[0] != CONFIG_HEADER))
+    return dict(sorted(files, key=lambda file: not file[0].endswith(CONFIG_HEADER)))
 
 
 @cache

@@ -133,12 +133,12 @@ def _shared_stage(*sides: Explanation) -> Literal["final", "search"]:
 def figures_of(comparison: Comparison) -> list[tuple[str, str, str]]:
     """A heading and the two sides' text, for each figure that either has."""
     sides = comparison.first, comparison.second
-    baseline = baseline_of(each.kind for each in sides)
-    first, second = (_figures(each, baseline, _shared_stage(*sides)) for each in sides)
+    baselines = [baseline_of([each.kind]) for each in sides]
+    first, second = (_figures(each, baselines, _shared_stage(*sides)) for each in sides)
     return [(name, first[name], second[name]) for name in first if first[name] or second[name]]
 
 
-def _figures(answer: Explanation, baseline: str, stage: str) -> dict[str, str]:
+def _figures(answer: Explanation, baselines: Sequence[str], stage: str) -> dict[str, str]:
     """Rates are those of `stage`, which both sides have been through."""
     timing: Mapping[str, Any] = answer.evidence if answer.status == "ok" else {}
     build = answer.build or {}
@@ -159,7 +159,8 @@ def _figures(answer: Explanation, baseline: str, stage: str) -> dict[str, str]:
         ),
         "µs in the final, back to back": text(timing.get("back_to_back_us"), "{:,.2f}"),
         "mJ a call": text(scaled("energy_j", 1000), "{:,.3f}"),
-        f"vs {baseline}": text(timing.get("vs_cublas"), "{:.3f}x"),
+        **{f"vs {name}": "" for name in baselines},
+        f"vs {baseline_of([answer.kind])}": text(timing.get("vs_cublas"), "{:.3f}x"),
         "µs in the search": text(timing.get("search_us"), "{:,.2f}"),
         f"TFLOP/s in the {stage}": text(scaled("tflops", to_stage), "{:,.1f}"),
         f"of roofline in the {stage}": text(scaled("vs_roofline", to_stage), "{:.0%}"),

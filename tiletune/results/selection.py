@@ -55,7 +55,10 @@ class Selection:
                     f"shape {shape!r} is not MxNxK: give three integers, or name your --kernel"
                 )
             sized = Problem(*extents, problem.batch, problem.operation)
-            problem = sized if name else Problem.parse(shape, **variant)
+            if not name:
+                parse_shape(shape, 3 - problem.extents.count(0))
+            # An option that is left out matches any value, so the sizes need not suit its default.
+            problem = Problem.parse(shape, **variant) if exact else sized
         fields = _fields(Scope("", problem.operation, problem))
         names = [key for key in ("kind", *problem.variant) if exact or variant.get(key) is not None]
         names = list(dict.fromkeys(names))

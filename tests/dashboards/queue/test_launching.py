@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from tests.dashboards.made_up import MODEL, SHAPE, WITH_TOKEN
+from tests.dashboards.made_up import MODEL, MOE_MODEL, SHAPE, WITH_TOKEN
 from tiletune import jobs, shapes
 from tiletune.dashboards.queue import launching
 from tiletune.db.engine.database import writing
@@ -57,6 +57,16 @@ def test_a_workload_is_previewed_and_launched_as_shapes_reads_it(serving, db, tm
     assert list(zip(request["problems"], counts, strict=True)) == expected
 
 
+def test_a_preview_counts_each_size_at_the_cost_of_its_own_family(serving, db):
+    asked = {"workload": MOE_MODEL, "tokens": [16], "routing": "skewed", "trials": 4}
+    client = serving(db, cpus=1)
+    preview = client.post("/api/jobs/preview", json=asked, headers=WITH_TOKEN).json()
+    problems = [each["problem"] for each in preview["sizes"]]
+    problems.remove("16x1024x512 bf16, 8 experts, top 2, skewed routing")
+    seconds = FAMILIES["sm90_experts"].compile_s + len(problems) * FAMILIES["sm90"].compile_s
+    assert preview["predicted_seconds"] == 4 * seconds
+
+
 def test_a_preview_counts_only_valid_configs_and_keeps_to_a_time_limit(serving, db):
     def predicted(**options):
         asked = {"shape": SHAPE, "family": "sm90", "strategy": "exhaustive", **options}
@@ -78,10 +88,14 @@ def test_a_preview_counts_only_valid_configs_and_keeps_to_a_time_limit(serving, 
         ({"workload": MODEL}, "tokens", "depend on the tokens"),
         ({"workload": MODEL, "tokens": [1], "tensor_parallel": 7}, "tensor_parallel", "divide"),
         ({"workload": MODEL, "tokens": [1], "expert_parallel": 2}, "expert_parallel", "mixture"),
+        ({"workload": MOE_MODEL, "tokens": [1], "routing": "even"}, "routing", "uniform, skewed"),
+        ({"workload": MOE_MODEL, "tokens": [1], "family": "sm90"}, "family", "8 experts, top 2"),
+        ({"shape": SHAPE, "kind": "mixed_input"}, "weights", "int4, mxfp4"),
+        ({"shape": SHAPE, "kind": "experts", "top_k": 2}, "top_k", "top_k is 2"),
         ({"workload": __file__}, "workload", "the workload"),
         ({"workload": "".join(f"{m}x8x8\n" for m in range(1, 1002))}, None, "1 to 1,000 shapes"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_mistake_names_its_field_and_no_flag(serving, db, asked, field, words):
     refused = post(serving(db), **asked)

@@ -20,8 +20,7 @@ def roofline_chart(rows: Iterable[Winner]) -> Plot | None:
         return None
     series = []
     for colour, (name, group) in enumerate(groups.items()):
-        baseline = baseline_of(row.result.kind for row in group)
-        series.append(Series("", colour, list(_points(group, baseline)), style="hollow"))
+        series.append(Series("", colour, list(_points(group, of_baseline=True)), style="hollow"))
         series.append(Series(name, colour, list(_points(group))))
     points = [point for each in series for point in each.points]
     peaks = [_peaks(group[0].scope) for group in groups.values()]
@@ -31,11 +30,12 @@ def roofline_chart(rows: Iterable[Winner]) -> Plot | None:
     return Plot(x, y, roofs + series)
 
 
-def _points(rows: Iterable[Winner], baseline: str | None = None) -> Iterator[Point]:
+def _points(rows: Iterable[Winner], of_baseline: bool = False) -> Iterator[Point]:
     for number, scope, result in rows:
-        problem, time_us = scope.problem, result.cublas_us if baseline else result.time_us
+        problem, time_us = scope.problem, result.cublas_us if of_baseline else result.time_us
         if problem and time_us:
-            tooltip = f"{problem}, {baseline or 'winner'}: {speed_in_words(problem, time_us)}"
+            whose = baseline_of([result.kind]) if of_baseline else "winner"
+            tooltip = f"{problem}, {whose}: {speed_in_words(problem, time_us)}"
             if result.timed_in == "search":
                 tooltip += ", in the search"
             if not result.in_context:

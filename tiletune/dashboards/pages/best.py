@@ -1,15 +1,17 @@
 """The winner of each size."""
 
-from collections import Counter
-from statistics import geometric_mean
+from typing import Any
 
 from fastapi import APIRouter, Response
 
 from tiletune.dashboards.charts.roofline import roofline_chart
 from tiletune.dashboards.pages.page import Page, form_of
-from tiletune.dashboards.views.winners import WinnerQuery, Winners, find_winners
+from tiletune.dashboards.views.winners import WinnerQuery, Winners, find_winners, standings
 from tiletune.kernels import FAMILIES
-from tiletune.model.kinds import baseline_of
+from tiletune.model.kinds import KINDS
+from tiletune.model.objective import OBJECTIVES
+from tiletune.model.operation import OUTPUT_DTYPES
+from tiletune.results.selection import keywords_of
 
 router = APIRouter()
 
@@ -26,28 +28,38 @@ def best(page: Page) -> Response:
     for shipped in {bool(asked.shipped), is_shipped}:
         with page.reading(shipped) as outcomes:
             tuned += [scope for scope in outcomes.scopes if scope.gpu]
-    current = [result for result in results if result.match == "measured"]
-    ratios = [result.vs_cublas for result in current if result.vs_cublas]
+    kinds = {scope.operation.kind for scope in tuned} & KINDS.keys()
     return page.render(
         "best.html",
         is_shipped=is_shipped,
         asked=asked,
         filters=asked.filters,
         found=found,
-        baseline=baseline_of(result.kind for result in results),
+        objectives=OBJECTIVES,
+        baseline_kinds={result.kind for result in results if result.vs_cublas or result.tflops},
         stale=[result for result in results if result.command],
         choices={
             "gpu": {scope.gpu.name for scope in tuned if scope.gpu},
-            "dtype": {scope.operation.dtype for scope in tuned},
+            "kind": kinds if len(kinds) > 1 else (),
+            # A user's kernel may have a type that no question can name.
+            "dtype": {scope.operation.dtype for scope in tuned} & OUTPUT_DTYPES.keys(),
             "kernel": {scope.operation.kernel for scope in tuned},
         },
         shown_gpus=sorted({str(result.gpu) for result in results}),
         exported_gpus=sorted({str(r.gpu) for r in results if r.family in FAMILIES}),
+        tables=_dispatch_tables(asked, found),
         exported_kernels=sorted(
             {(r.family, str(r.gpu)) for _, s, r in found.rows if s.operation.kernel}
         ),
-        mean_ratio=geometric_mean(ratios) if ratios else None,
-        verdicts=Counter(result.verdict for result in current if result.verdict),
+        standings=standings(results),
         roofline=roofline_chart(found.rows),
         defaults={name: family.config().knobs for name, family in FAMILIES.items()},
     )
+
+
+def _dispatch_tables(asked: WinnerQuery, found: Winners) -> dict[str, dict[str, Any]]:
+    """The question for each. With a size, an export takes what is left out at its default."""
+    own = [row for row in found.rows if row.result.family in FAMILIES]
+    if asked.shape:
+        return {f"{r.problem} on {r.gpu}": keywords_of(scope) for _, scope, r in own}
+    return {str(result.gpu): asked.filters | {"gpu": result.gpu} for _, _, result in own}

@@ -15,10 +15,12 @@ from tiletune.db.queries.timed_scopes import scopes_of_config
 from tiletune.db.records import Scope
 from tiletune.kernels import FAMILIES, family_of
 from tiletune.kernels.family import Family
+from tiletune.model.chain import Chain
+from tiletune.model.description import Description
 from tiletune.model.errors import NotFoundError
+from tiletune.model.kernel import Launch
 from tiletune.model.kinds import baseline_of
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.kinds.mixed_input import MixedInput
+from tiletune.results.export.kernel.exporting import source_formats
 from tiletune.results.failures.why import Explanation, why
 from tiletune.results.naming import config_by_id, holder_of
 from tiletune.results.selection import Where, keywords_of
@@ -74,17 +76,19 @@ def config(page: Page, config_id: str, asked: Annotated[ConfigQuery, Query()]) -
         history=history,
         history_is_cut=len(history) == MAX_EVENTS,
         sources=served.sources(found, scope.arch, scope.operation),
-        can_export=bool(kernel)
-        and family.name in FAMILIES
-        and isinstance(scope.operation, Dense | MixedInput),
-        has_cute_types=isinstance(scope.operation, Dense) and not scope.operation.gate,
-        is_swapped=isinstance(scope.operation, MixedInput)
-        or bool(kernel and kernel.launch.least_tile_rows),
+        formats=source_formats(scope.operation) if kernel and family.name in FAMILIES else [],
+        chain=kernel.launch if kernel and isinstance(kernel.launch, Chain) else None,
+        is_swapped=bool(kernel and description and _is_swapped(kernel.launch, description)),
         baseline=baseline_of([scope.operation.kind]),
         view=asked,
         windows=get_args(Window),
         pictures=pictures_of(description, asked.operand, asked.window) if description else [],
     )
+
+
+def _is_swapped(launch: Launch, description: Description) -> bool:
+    """Fitted tiles, packed weights and the GEMMs of a chain all have the weights as operand A."""
+    return bool(launch.least_tile_rows or description.packed_a_bytes or isinstance(launch, Chain))
 
 
 def _could_run(family: Family, scope: Scope) -> bool:

@@ -15,6 +15,7 @@ from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import StoredFailure
 from tiletune.kernels import FAMILIES
 from tiletune.model.config import KnobValue
+from tiletune.model.kinds import all_options
 from tiletune.model.outcome import FAILURE_STATUSES
 from tiletune.model.settings import format_setting
 from tiletune.results.failures.summary import FailureGroup, failure_summary
@@ -52,9 +53,21 @@ def failures(page: Page) -> Response:
         narrowed={
             name: value
             for name, value in (asked.filters | {"cause": asked.cause}).items()
-            if value and name != "shape"
+            if value is not None and name != "shape"
         },
+        chips=_chips(asked),
     )
+
+
+def _chips(asked: Search) -> dict[str, list[str]]:
+    """Each chip's text, and the filters that it removes. Options depend on each other."""
+    defaults = {name: each.default for name, each in all_options().items()}
+    options = {name: value for name, value in asked.variant.items() if value is not None}
+    notable = {name: value for name, value in options.items() if value != defaults[name]}
+    text = ", ".join(f"{name} {value!s:.40}" for name, value in (notable or options).items())
+    others = {name: getattr(asked, name) for name in ("kernel", "gpu", "cause")}
+    chips = {f"{name} {value}": [name] for name, value in others.items() if value}
+    return ({text: list(options)} if options else {}) | chips
 
 
 def _search(outcomes: Outcomes, asked: Search, db: Location) -> dict[str, Any]:

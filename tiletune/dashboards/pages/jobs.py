@@ -17,7 +17,6 @@ from tiletune.db.queries.jobs import count_jobs, count_timed_scopes, read_jobs
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.queries.timed_scopes import scopes_timed_by
 from tiletune.db.records import Scope, StoredJob, StoredMeasurement
-from tiletune.model.kinds import baseline_of
 from tiletune.results.jobs import Job, find_job, state_of
 from tiletune.results.selection import keywords_of
 from tiletune.results.wrong_results import without_voided
@@ -74,7 +73,6 @@ def job(page: Page, number: Serial, asked: Annotated[JobQuery, Query()]) -> Resp
         held=_held(page.service, stored),
         stages=funnel(stored.counts),
         sizes=sizes,
-        baseline=baseline_of(size.best.kind for size in sizes if size.best),
         keywords_of=keywords_of,
         timed_sizes=len(timed),
         chart=progress_chart(lines, page.ids, stored.started_at) if lines else None,

@@ -3,11 +3,15 @@
 import json
 import shlex
 from collections.abc import Mapping
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from fastapi import APIRouter, Request, Response
 
 from tiletune.dashboards.rendering import render
+from tiletune.dashboards.views.kinds import kinds_of_problem
+from tiletune.model.kinds import all_options
+from tiletune.model.operation import Option
 
 router = APIRouter()
 
@@ -64,7 +68,8 @@ def reference(request: Request) -> Response:
         if "properties" in schema and name != "JobRequest"
     }
     about = document["info"]["description"]
-    return render(request, "reference.html", about=about, calls=calls, answers=answers)
+    kinds = [(kind, list(starmap(_option, kind.options.items()))) for kind in kinds_of_problem()]
+    return render(request, "reference.html", about=about, calls=calls, kinds=kinds, answers=answers)
 
 
 def _call(method: str, path: str, operation: Json, schemas: Json, server: str) -> Route:
@@ -75,6 +80,9 @@ def _call(method: str, path: str, operation: Json, schemas: Json, server: str) -
     if "requestBody" in operation:
         fields = schemas["JobRequest"]["properties"]
         parameters += [_parameter(name, schema, False) for name, schema in fields.items()]
+    # Each kind lists its own options.
+    options = all_options().keys() - {"kind"}
+    parameters = [each for each in parameters if each.name not in options]
     ((media, answer),) = next(iter(operation["responses"].values()))["content"].items()
     gives = _type_of(answer["schema"]) if "json" in media else media
     example = _curl(method, server, *EXAMPLES[operation["operationId"]])
@@ -85,6 +93,12 @@ def _parameter(name: str, schema: Json, is_required: bool) -> Parameter:
     default = json.dumps(schema["default"]) if "default" in schema else ""
     described = schema.get("description", "")
     return Parameter(name, _type_of(schema), "required" if is_required else default, described)
+
+
+def _option(name: str, option: Option) -> Parameter:
+    plain = "integer" if isinstance(option.default, int) else "string"
+    type_ = " or ".join(map(json.dumps, option.choices)) or plain
+    return Parameter(name, type_, json.dumps(option.default), option.help)
 
 
 def _type_of(schema: Json) -> str:

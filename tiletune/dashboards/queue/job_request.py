@@ -1,6 +1,7 @@
 """Turns a request into a job's spec. Nothing in a request is ever run, or opened as a path."""
 
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -12,10 +13,12 @@ from tiletune.dashboards.service import Service
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import KnobChoices, chosen_values
 from tiletune.kernels.user.family import UserFamily
-from tiletune.model.errors import InputError
+from tiletune.model.errors import InputError, one_of
+from tiletune.model.kinds import why_left_out
 from tiletune.model.kinds.experts import Experts
 from tiletune.model.objective import TIME, check_objective
 from tiletune.model.problem import Problem, Variant
+from tiletune.model.routing import parse_routing
 from tiletune.search.job.spec.job_spec import JobSpec, Size
 from tiletune.search.job.spec.resolved_job import MAX_PROBLEMS
 from tiletune.search.strategies.strategy import STRATEGIES
@@ -41,7 +44,9 @@ class JobRequest(OfKind):
         description="One MxNxK or a list of them. It may also be called `shapes`.",
     )
     workload: str | None = Field(
-        None, description="The text of a file that `tiletune shapes` reads, such as a config.json."
+        None,
+        description="The text of a file that `tiletune shapes` reads, such as a config.json. "
+        "A model's expert layers take `expert_parallel` and `routing`.",
     )
     tokens: list[Count] | Text | None = Field(
         None, description='For a model: its token counts, or a range such as "1..8192".'
@@ -51,7 +56,7 @@ class JobRequest(OfKind):
     unfused: bool = Field(False, description="List a model's own layers, without fusing any.")
     fuse_gate: bool = Field(False, description="Fuse a model's activation into gate and up.")
     arch: Text | None = Field(None, description="The GPU's, if it is left out.")
-    family: Text | None = Field(None, description=f"{' or '.join(FAMILIES)}.")
+    family: Text | None = Field(None, description=f"One of {', '.join(FAMILIES)}.")
     strategy: Text = Field(STRATEGIES[0], description=f"One of {', '.join(STRATEGIES)}.")
     objective: Text = Field(TIME, description="What ranks the finalists: time, or energy.")
     trials: Count | None = Field(None, description="New configs to try for each size.")
@@ -99,10 +104,12 @@ def read_request(service: Service, asked: JobRequest) -> ReadRequest:
             raise InputError("give a size as `shape`, or a `workload`")
         # A range of tokens is checked when the job is resolved.
         for shape in (each for each in asked.shape if ".." not in each):
-            _ = kernel.problem(shape) if kernel else Problem.parse(shape, **asked.variant)
+            _ = kernel.problem(shape) if kernel else _problem_of(shape, asked.variant)
     with blaming("objective"):
         objective = check_objective(asked.objective)
     listed, notes = _read_workload(asked)
+    if asked.family and not kernel:
+        _check_family(asked.family, listed)
     spec = JobSpec(
         sizes=[*(Size(shape, asked.variant) for shape in asked.shape), *listed],
         kernel=kernel.path if kernel else None,
@@ -122,13 +129,39 @@ def read_request(service: Service, asked: JobRequest) -> ReadRequest:
 
 
 def _check_options(asked: JobRequest) -> None:
-    """Adds the options one by one, to find which is at fault."""
-    given: dict[str, object] = {}
-    for name, value in asked.variant.items():
-        # In a workload, the routing is for its expert layers alone.
-        given[name] = None if name == "routing" and asked.workload is not None else value
+    # In a workload, the routing is for its expert layers alone.
+    variant = asked.variant | ({} if asked.workload is None else {"routing": None})
+    with suppress(InputError):
+        Problem.parse(None, **variant)
+        return
+    # Add the options one by one, to find which is at fault.
+    given: Variant = {}
+    for name, value in variant.items():
+        given[name] = value
         with blaming(name):
             Problem.parse(None, **given)
+
+
+def _problem_of(shape: str, variant: Variant) -> Problem:
+    """An option that a size needs, and that was left out, is at fault rather than the size."""
+    try:
+        return Problem.parse(shape, **variant)
+    except InputError as error:
+        lacking = (name for name in variant if f"needs {name}" in str(error))
+        raise FieldError(next(lacking, "shape"), str(error)) from None
+
+
+def _check_family(name: str, listed: list[Size]) -> None:
+    with blaming("family"):
+        family = FAMILIES[one_of("family", name, FAMILIES)]
+    for size in listed:
+        problem = Problem.parse(size.shape, **size.variant)
+        if not family.serves(problem.operation) and not why_left_out(problem.operation):
+            raise FieldError(
+                "family",
+                f"the {family.name} family cannot run the workload's {problem}: name none, and "
+                "each size gets its own",
+            )
 
 
 def _read_workload(asked: JobRequest) -> tuple[list[Size], list[str]]:
@@ -140,6 +173,9 @@ def _read_workload(asked: JobRequest) -> tuple[list[Size], list[str]]:
         if name := next(misplaced, None):
             raise FieldError(name, f"{name} is for a workload that is a model's config.json")
         return [], []
+    if asked.variant["routing"] is not None:
+        with blaming("routing"):
+            parse_routing(asked.variant["routing"])
     # The reader takes a file. This one is alone in its folder, so that nothing else can be read.
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "workload")

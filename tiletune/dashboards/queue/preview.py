@@ -1,11 +1,13 @@
 """What a request would tune, and about how long that would take."""
 
 import random
+from collections import Counter
 from dataclasses import dataclass
 
 from tiletune.dashboards.queue.job_request import JobRequest, read_request
 from tiletune.dashboards.service import Service
 from tiletune.evaluator.screening import screen
+from tiletune.kernels.family import Family
 from tiletune.model.problem import Problem
 from tiletune.search.job.budgets.budget import trial_limit
 from tiletune.search.job.spec.resolved_job import ResolvedJob, resolve
@@ -44,14 +46,18 @@ def _predict(job: ResolvedJob) -> tuple[int | None, float | None]:
     if job.ray:
         # A cluster's GPUs and cores are unknown until the job joins it.
         return None, job.time_s
-    limit, share = trial_limit(job, job.family, 0), _valid_share(job, next(iter(job.sizes)))
-    spaces = [each[0] for each in job.spaces.values()]
-    counts = [min(limit, round(share * space.size)) for space in spaces]
+    spaces = {problem: each[0] for problem, each in job.spaces.items()}
+    first_sizes = {space.family: problem for problem, space in reversed(spaces.items())}
+    shares = {family: _valid_share(job, problem) for family, problem in first_sizes.items()}
+    counts: Counter[Family] = Counter()
+    for space in spaces.values():
+        valid = round(shares[space.family] * space.size)
+        counts[space.family] += min(valid, trial_limit(job, space.family, 0))
     compilers = max(1, job.cpus - len(job.target.gpus))
-    core_s = sum(n * space.family.compile_s for n, space in zip(counts, spaces, strict=True))
+    core_s = sum(count * family.compile_s for family, count in counts.items())
     if job.time_s is not None and job.time_s < core_s / compilers:
         return None, job.time_s
-    return sum(counts), round(core_s / compilers, 1)
+    return counts.total(), round(core_s / compilers, 1)
 
 
 def _valid_share(job: ResolvedJob, problem: Problem) -> float:

@@ -1,4 +1,4 @@
-import { showPreview } from "./preview.js";
+import { showPending, showPreview } from "./preview.js";
 import { hasToken, onSubmit, post, showMistake, signIn } from "./session.js";
 
 const PREVIEW_DELAY_MS = 300;
@@ -12,9 +12,9 @@ const isWorkload = (text) => /^\s*([^\d\s]|\d[^\n]*[,\t])/.test(text);
 function jobOf(form) {
   const { shape, tokens, tuned } = form.elements;
   const job = isWorkload(shape.value) ? { workload: shape.value } : { shape: split(shape.value, /[\n;]/) };
-  for (const { name, dataset, type, value, checked } of form.querySelectorAll("[data-option]:enabled")) {
+  for (const { name, type, value, checked } of form.querySelectorAll("[data-option]:enabled")) {
     if (type === "checkbox") job[name] = checked;
-    else if (value) job[dataset.option || name] = type === "number" ? Number(value) : value;
+    else if (value) job[name] = type === "number" ? Number(value) : value;
   }
   if (job.workload && tokens.value.trim()) {
     job.tokens = /^[\s,]*([1-9]\d*([\s,]+|$))+$/.test(tokens.value) ? split(tokens.value, /[\s,]/).map(Number) : tokens.value;
@@ -40,19 +40,21 @@ async function send(form, path) {
 function showWhatApplies(form) {
   const { tuned, kind, shape, token } = form.elements;
   const chosen = tuned.selectedOptions[0].dataset;
-  if (chosen.kind) kind.value = chosen.kind;
+  const hasWorkload = isWorkload(shape.value);
+  // A workload states the kind of each layer, and takes the first kind's options as defaults.
+  if (hasWorkload) kind.selectedIndex = 0;
+  else if (chosen.kind) kind.value = chosen.kind;
+  kind.disabled = kind.closest("label").hidden = hasWorkload || "axes" in chosen;
+  form.classList.toggle("has-workload", hasWorkload);
   for (const part of form.querySelectorAll("[data-for]")) {
-    const applies = part.dataset.for === "built-in" ? !chosen.axes : part.dataset.for === tuned.value;
-    part.hidden = part.disabled = !applies;
-  }
-  for (const label of form.querySelectorAll("[data-kinds]")) {
-    label.hidden = label.control.disabled = !label.dataset.kinds.split(" ").includes(kind.value);
+    const isKinds = part.dataset.for === `kind:${kind.value}` && !chosen.axes;
+    part.hidden = part.disabled = !isKinds && part.dataset.for !== tuned.value;
   }
   const axes = chosen.axes ?? kind.selectedOptions[0].dataset.axes;
   form.querySelector("#axes").textContent = axes;
   shape.placeholder = axes.replace(/[A-Z]+/g, "4096");
   const model = form.querySelector("#model");
-  model.hidden = model.disabled = !isWorkload(shape.value);
+  model.hidden = model.disabled = !hasWorkload;
   // Once shown it stays, so that the form does not move under the pointer.
   token.closest("label").hidden &&= hasToken();
   token.required = !hasToken();
@@ -60,18 +62,20 @@ function showWhatApplies(form) {
 
 // The form is kept in its entry of the history, because a browser's own Back loses disabled fields.
 const keptFields = (form) => form.querySelectorAll("[name]:not([type=password], [type=file])");
+// Several kinds may have an option of one name.
+const keyOf = (input) => `${input.closest("[data-for]")?.dataset.for ?? ""} ${input.name}`;
 
 function keep(form) {
   const valueOf = (input) => {
     if (input.multiple) return [...input.selectedOptions].map((each) => each.value);
     return input.type === "checkbox" ? input.checked : input.value;
   };
-  history.replaceState(Object.fromEntries([...keptFields(form)].map((input) => [input.name, valueOf(input)])), "");
+  history.replaceState(Object.fromEntries([...keptFields(form)].map((input) => [keyOf(input), valueOf(input)])), "");
 }
 
 function restore(form) {
   for (const input of keptFields(form)) {
-    const value = history.state?.[input.name];
+    const value = history.state?.[keyOf(input)];
     if (value === undefined) continue;
     if (input.options) for (const option of input.options) option.selected = [value].flat().includes(option.value);
     else input[input.type === "checkbox" ? "checked" : "value"] = value;
@@ -101,6 +105,7 @@ export function setUpLaunch() {
     clearTimeout(timer);
     if (!hasToken() || !form.elements.shape.value.trim()) return;
     const own = (timer = setTimeout(async () => {
+      showPending();
       const [preview, error] = await send(form, "/api/jobs/preview").then((found) => [found], (refused) => [null, refused]);
       // The form may have changed while the server answered.
       if (own !== timer) return;
@@ -111,7 +116,11 @@ export function setUpLaunch() {
   restore(form);
   previewSoon();
   document.addEventListener("session", previewSoon);
-  const onEdit = () => {
+  const onEdit = ({ target }) => {
+    const { kind, tuned } = form.elements;
+    // A family serves one kind, so it gives way to the choice of another.
+    if (target === kind && tuned.selectedOptions[0].dataset.kind !== kind.value) tuned.value = "";
+    if (target.hasAttribute("aria-invalid")) showMistake(form, null);
     keep(form);
     previewSoon();
   };

@@ -10,11 +10,17 @@ function duration(seconds) {
 function forecast({ predicted_trials: trials, predicted_seconds: seconds }) {
   if (seconds === null) return "The time depends on the cluster.";
   if (trials === null) return `It searches for up to ${duration(seconds)}, and each size then has its final.`;
-  if (trials === 0) return "The rules reject every config of the first size with these values.";
+  if (trials === 0) return "The rules reject every config with these values, at the sizes that were checked.";
   return `Predicted: about ${count(trials, "trial")}, which take ${duration(seconds)} to compile unless their binaries are cached. Start-up and the finals add to that.`;
 }
 
+// A server's first model takes some seconds to read.
+export function showPending() {
+  document.querySelector("#pending").hidden = false;
+}
+
 export function showPreview(preview) {
+  document.querySelector("#pending").hidden = true;
   const section = document.querySelector("#preview");
   section.hidden = !preview;
   if (!preview) return;
@@ -25,8 +31,8 @@ export function showPreview(preview) {
   body.replaceChildren();
   for (const size of preview.sizes) {
     const row = body.insertRow();
-    row.insertCell().textContent = size.problem;
+    Object.assign(row.insertCell(), { className: "wraps", textContent: size.problem });
     Object.assign(row.insertCell(), { className: "n", textContent: size.count?.toLocaleString("en") ?? "" });
-    Object.assign(row.insertCell(), { className: "wide", textContent: size.names.join(", ") });
+    Object.assign(row.insertCell(), { className: "wraps", textContent: size.names.join(", ") });
   }
 }

@@ -4,7 +4,8 @@ const RETURN_TO = "tiletune-return-to";
 
 export const hasToken = () => localStorage.getItem(TOKEN) !== null;
 
-const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (text.endsWith(".") ? "" : ".");
+// A name such as top_k keeps its case.
+const sentence = (text) => text.replace(/^[a-z](?!\S*_)/, (first) => first.toUpperCase()) + (text.endsWith(".") ? "" : ".");
 
 export async function reach(path, options) {
   try {
@@ -62,8 +63,7 @@ export function signInFirst() {
 export function showMistake(form, error) {
   form.querySelector(".mistake")?.remove();
   form.querySelector("[aria-invalid]")?.removeAttribute("aria-invalid");
-  const named = error?.field && form.elements.namedItem(error.field);
-  const input = named && !named.closest("[hidden]") ? named : null;
+  const input = [...form.elements].find((each) => each.name === error?.field && !each.closest("[hidden]"));
   form.querySelector(":scope > [role=alert]").textContent = input ? "" : (error?.message ?? "");
   if (!input) return;
   input.setAttribute("aria-invalid", "true");

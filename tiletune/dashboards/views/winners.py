@@ -1,6 +1,8 @@
 """The table of winners, as its page shows it and as its CSV file holds it."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from statistics import geometric_mean
 from typing import Any, Literal, NamedTuple
 
 from tiletune.dashboards.questions import OnGpu, Paged
@@ -10,9 +12,12 @@ from tiletune.db.queries.outcomes import Outcomes, reading_outcomes
 from tiletune.db.queries.timed_scopes import timed_scopes
 from tiletune.db.records import Scope
 from tiletune.model.errors import NotFoundError
+from tiletune.model.kinds import baseline_of
+from tiletune.model.kinds.dense import Dense
+from tiletune.model.objective import TIME
 from tiletune.results.best import leaderboard
 from tiletune.results.prediction.predicted import Prediction
-from tiletune.results.ranking import Result
+from tiletune.results.ranking import Result, Verdict
 from tiletune.results.selection import Where
 from tiletune.results.winners import top_results
 
@@ -22,6 +27,7 @@ Column = Literal["shape", "gpu", "time_us", "tflops", "cublas_us", "vs_cublas", 
 class WinnerQuery(Paged, OnGpu):
     sort: Column = "shape"
     order: Literal["ascending", "descending"] = "ascending"
+    objective: Literal["time", "energy"] = "time"
     # Only the shipped results, or only the server's own. By default, what `best` answers.
     shipped: bool | None = None
 
@@ -40,6 +46,24 @@ class Winners(NamedTuple):
     predicted: Sequence[Prediction] = ()
 
 
+class Standing(NamedTuple):
+    baseline: str
+    mean_ratio: float
+    verdicts: Counter[Verdict | None]
+
+
+def standings(results: Iterable[Result]) -> list[Standing]:
+    """One for each baseline, since a mean of ratios to different ones would say nothing."""
+    groups: defaultdict[str, list[tuple[float, Verdict | None]]] = defaultdict(list)
+    for each in results:
+        if each.vs_cublas and each.match == "measured":
+            groups[baseline_of([each.kind])].append((each.vs_cublas, each.verdict))
+    return [
+        Standing(name, geometric_mean(r for r, _ in group), Counter(v for _, v in group))
+        for name, group in sorted(groups.items(), key=lambda item: -len(item[1]))
+    ]
+
+
 def find_winners(db: Location, asked: WinnerQuery, page: slice) -> Winners:
     if asked.shipped:
         db = SHIPPED
@@ -48,10 +72,13 @@ def find_winners(db: Location, asked: WinnerQuery, page: slice) -> Winners:
         scopes = [scope for scope in asked.selection.scopes(outcomes) if scope in timed]
         if asked.shipped is False or (scopes and not asked.shape):
             return _page_of_winners(outcomes, scopes, asked, page, db)
-        rows = _winners_of(outcomes, scopes, db)
+        rows = _winners_of(outcomes, scopes, asked, db)
+    if rows and asked.kind not in (None, Dense.kind):
+        # `best` would answer for that kind's default options, which nobody asked for.
+        return Winners(_in_order(rows, asked)[page], len(rows))
     # A size's own rows may be of other types than the one that `best` answers for.
     try:
-        answers = leaderboard(db=db, **asked.filters)
+        answers = leaderboard(db=db, objective=asked.objective, **asked.filters)
     except NotFoundError:
         if not timed and db != SHIPPED:
             # A new database names no GPU model, and the command points to the shipped results.
@@ -66,19 +93,22 @@ def find_winners(db: Location, asked: WinnerQuery, page: slice) -> Winners:
 def _page_of_winners(
     outcomes: Outcomes, scopes: list[Scope], asked: WinnerQuery, page: slice, db: Location
 ) -> Winners:
-    if asked.sort in ("shape", "gpu"):
+    if asked.sort in ("shape", "gpu") and asked.objective == TIME:
         # This order needs no winner, so only the page's sizes are ranked.
         scopes.sort(key=lambda s: _place(s, asked.sort), reverse=asked.order == "descending")
-        return Winners(_winners_of(outcomes, scopes[page], db), len(scopes))
-    rows = _winners_of(outcomes, scopes, db)
+        return Winners(_winners_of(outcomes, scopes[page], asked, db), len(scopes))
+    rows = _winners_of(outcomes, scopes, asked, db)
     return Winners(_in_order(rows, asked)[page], len(rows))
 
 
-def _winners_of(outcomes: Outcomes, scopes: Collection[Scope], db: Location) -> list[Winner]:
+def _winners_of(
+    outcomes: Outcomes, scopes: Collection[Scope], asked: WinnerQuery, db: Location
+) -> list[Winner]:
     ids = outcomes.scope_list.ids
+    found = top_results(outcomes, scopes, 1, db, objective=asked.objective)
     return [
         Winner(-ids[scope] if result.shipped else ids[scope], scope, result)
-        for scope, (result,) in top_results(outcomes, scopes, 1, db).items()
+        for scope, (result,) in found.items()
     ]
 
 

@@ -21,6 +21,7 @@ from tiletune.model.files import replacing
 from tiletune.model.kinds import baseline_of
 from tiletune.model.kinds.dense import Dense, as_dense
 from tiletune.model.kinds.mixed_input import MixedInput
+from tiletune.model.operation import Operation
 from tiletune.model.problem import Shape, Variant
 from tiletune.results.best import best, leaderboard
 from tiletune.results.export.kernel.cute_types import cute_header
@@ -144,6 +145,13 @@ def export_kernel(
     return ExportedKernel(
         str(path), format, None if format in ("json", "python") else name, ids, notes
     )
+
+
+def source_formats(operation: Operation) -> list[str]:
+    """The formats in which a built-in config for this operation can be written."""
+    if isinstance(operation, Dense):
+        return ["cuda"] if operation.gate else ["cuda", "cute"]
+    return ["cuda"] if isinstance(operation, MixedInput) else []
 
 
 def _words(stem: str) -> list[str]:
