@@ -83,6 +83,7 @@ REFUSED = {
     "same K and format": ([AWQ.tensors, awq(64, 128).tensors], AWQ.config),
     "a CuPy array or a PyTorch tensor": changed(AWQ, {"scales": np.ones((2, 64))}),
     "must be a quantization_config": (AWQ.tensors, "awq"),
+    "has no quant_method": (AWQ.tensors, {"quantization_config": AWQ.config}),
 }
 
 
@@ -90,6 +91,21 @@ REFUSED = {
 def test_what_could_be_misread_is_refused_by_name(cause):
     with pytest.raises(tiletune.InputError, match=cause):
         tiletune.pack(*REFUSED[cause])
+
+
+def test_transformers_config_objects_are_read_as_their_json_is():
+    transformers = pytest.importorskip("transformers")
+    for checkpoint, config in [
+        (AWQ, transformers.AwqConfig()),
+        (GPTQ, transformers.GPTQConfig(4)),
+        (gptq(64, 256, layout="gptq_v2"), transformers.GPTQConfig(4, format="gptq_v2")),
+        (MXFP4, transformers.Mxfp4Config()),
+    ]:
+        by_object, by_json = tiletune.pack(checkpoint.tensors, config), tiletune.pack(*checkpoint)
+        assert by_object.operation == by_json.operation
+        assert torch.equal(by_object.data, by_json.data)
+    with pytest.raises(tiletune.InputError, match="AWQ's gemv layout"):
+        tiletune.pack(AWQ.tensors, transformers.AwqConfig(version="GEMV"))
 
 
 def test_zero_points_that_the_config_denies_are_kept():

@@ -1,6 +1,7 @@
 """Reads one layer's tensors as a checkpoint stores them. What is in doubt is refused."""
 
 from collections.abc import Callable, Mapping
+from enum import Enum
 from math import ceil
 from typing import Any, NamedTuple, NoReturn
 
@@ -68,8 +69,18 @@ def refuse(variant: str) -> NoReturn:
     raise InputError(f"tiletune.pack does not support {variant}")
 
 
+def settings_of(config: Any) -> Settings:
+    """Transformers' objects leave enums in their dicts."""
+    given = config.to_dict() if hasattr(config, "to_dict") else config
+    if not isinstance(given, Mapping):
+        raise InputError(f"config must be a quantization_config, not {type(config).__name__}")
+    if not given.get("quant_method"):
+        raise InputError("config has no quant_method: give the model's quantization_config")
+    return {name: x.value if isinstance(x, Enum) else x for name, x in given.items()}
+
+
 def reader_for(settings: Settings) -> Callable[[Tensors, Settings], Quantized]:
-    method = str(settings.get("quant_method")).lower().replace("_", "-")
+    method = str(settings["quant_method"]).lower().replace("_", "-")
     if method not in _READERS:
         refuse(f"the quant_method {method:.40}: it takes {', '.join(_READERS)}")
     return _READERS[method]
@@ -103,25 +114,21 @@ def _stated(settings: Settings, *names: str, default: object = None) -> Any:
 def _require_plain_words(settings: Settings, method: str, bits: object) -> None:
     if bits != 4:
         refuse(f"{bits!r:.20}-bit {method}" if bits else f"a {method} config with no bits")
-    if (word := str(_stated(settings, "pack_dtype", default="int32"))) not in (
-        "int32",
-        "torch.int32",
-    ):
+    word = str(_stated(settings, "pack_dtype", default="int32"))
+    if word.removeprefix("torch.") != "int32":
         refuse(f"{method} that is packed into {word:.40}")
     for name in ("rotation", "adapter"):
         if settings.get(name):
             refuse(f"{method} with {name} in its config")
 
 
-def _layout_name(settings: Settings, *names: str, default: str) -> set[str]:
-    """An enum's member counts as its value."""
-    stated = [settings[name] for name in names if settings.get(name)] or [default]
-    return {str(getattr(each, "value", each)).lower() for each in stated}
+def _layout_names(settings: Settings, *keys: str, default: str) -> set[str]:
+    return {str(settings[key]).lower() for key in keys if settings.get(key)} or {default}
 
 
 def _awq(tensors: Tensors, settings: Settings) -> Quantized:
     _require_plain_words(settings, "AWQ", _stated(settings, "bits", "w_bit", default=4))
-    versions = _layout_name(settings, "version", "format", "checkpoint_format", default="gemm")
+    versions = _layout_names(settings, "version", "format", "checkpoint_format", default="gemm")
     for version in versions - {"gemm"}:
         refuse(f"AWQ's {version:.40} layout, only its gemm layout")
     if "llm" in str(settings.get("backend")).lower():
@@ -143,7 +150,7 @@ def _awq(tensors: Tensors, settings: Settings) -> Quantized:
 
 def _gptq(tensors: Tensors, settings: Settings) -> Quantized:
     _require_plain_words(settings, "GPTQ", settings.get("bits"))
-    formats = _layout_name(settings, "checkpoint_format", "format", default="gptq")
+    formats = _layout_names(settings, "checkpoint_format", "format", default="gptq")
     if settings.get("is_marlin_format"):
         formats.add("marlin")
     for name in formats - {"gptq", "gptq_v2"}:

@@ -12,7 +12,7 @@ from tiletune.model.operation import parse_dtype
 from tiletune.model.packed_layout import Unpacked
 from tiletune.runtime.arrays.interface import DTYPE_NAMES, Array, Arrays
 from tiletune.runtime.arrays.libraries import arrays_of
-from tiletune.runtime.packing.checkpoints import Quantized, Tensors, reader_for, refuse
+from tiletune.runtime.packing.checkpoints import Quantized, Tensors, reader_for, refuse, settings_of
 from tiletune.runtime.packing.conversions import converted, joined, reinterpreted, zeros
 from tiletune.runtime.packing.weights import PackedWeights, layer_of
 
@@ -39,7 +39,7 @@ def pack(
         tensors: CuPy arrays or PyTorch tensors as the checkpoint stores them, by the last part of
             their names, such as "qweight". gpt-oss's are "blocks" and "scales". A list of layers,
             such as q, k and v, is joined along N. A list of such lists, one for each expert, gives
-            weights for `moe`, as do gpt-oss's tensors.
+            weights for `moe`, as do gpt-oss's tensors. A bias is not packed: give it to each call.
         config: The `quantization_config` of the model's config.json, or Transformers' object.
         dtype: The type of the inputs, bf16 or f16. The default is that of the scales, or else bf16.
             Scales of another type are rounded to it.
@@ -54,9 +54,7 @@ def pack(
         >>> w = tiletune.pack({name: state[f"{layer}.{name}"] for name in names}, config)
         >>> y = tiletune.matmul(x, w)
     """
-    settings = config.to_dict() if hasattr(config, "to_dict") else config
-    if not isinstance(settings, Mapping):
-        raise InputError(f"config must be a quantization_config, not {type(config).__name__}")
+    settings = settings_of(config)
     read = reader_for(settings)
     if not isinstance(interleaved, bool):
         raise InputError(f"interleaved is {interleaved!r:.60}: give True or False")
@@ -156,11 +154,10 @@ def _joined(arrays: Arrays, parts: Sequence[Quantized]) -> Quantized:
 
 def _packed(arrays: Arrays, matrix: Quantized, dtype: Any) -> PackedWeights:
     of_scales = arrays.view(matrix.scales).dtype
-    usual = of_scales if of_scales in _LARGEST_SCALES else "bf16"
+    if dtype is None:
+        dtype = of_scales if of_scales in _LARGEST_SCALES else "bf16"
     operation = MixedInput.parse(
-        dtype=usual
-        if dtype is None
-        else parse_dtype(getattr(dtype, "__name__", dtype), _LARGEST_SCALES),
+        dtype=parse_dtype(getattr(dtype, "__name__", dtype), _LARGEST_SCALES),
         weights=matrix.weights,
         group_size=matrix.group_size,
         zero_points=matrix.zero_points is not None,
