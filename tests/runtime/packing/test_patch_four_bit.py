@@ -55,6 +55,92 @@ def test_a_layer_keeps_one_copy_and_gives_its_own_tensors_back():
     assert_same_state(model, state)
 
 
+class Attention(torch.nn.Module):
+    def __init__(self, widths=(128, 64, 64), **scheme):
+        super().__init__()
+        layers = [stand_in_layer(four_bit.compressed(n, 256, **scheme)) for n in widths]
+        self.q_proj, self.k_proj, self.v_proj = layers
+        self.v_proj.weight_packed.bitwise_not_()
+
+    def forward(self, x):
+        return torch.cat([self.q_proj(x), 2 * self.k_proj(x), 3 * self.v_proj(x)], -1)
+
+
+def listed(model, **options):
+    return [(each.n, each.names) for each in tiletune.shapes(model, tokens=[1], **options).entries]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scheme", [{}, {"symmetric": False, "actorder": "group"}])
+@torch.no_grad()
+def test_q_k_and_v_are_one_gemm_with_one_copy_of_the_weights(scheme, monkeypatch):
+    block, x = Attention(**scheme), four_bit.random_bytes("x", 2, 3, 256).bfloat16() / 256
+    apart, state = copy.deepcopy(block), copy.deepcopy(block.state_dict())
+    one_gemm = [(256, ("q_proj+k_proj+v_proj",))]
+    assert listed(block, fuse_gate=True) == one_gemm != listed(block)
+    assert_same_state(block, state)
+    tiletune.patch(apart)
+    (taken,) = tiletune.patch(block, fuse=True)
+    assert taken.layer.startswith("Mx256x256 bf16, int4") and listed(block) == one_gemm
+    assert len({each.tiletune_data.untyped_storage().data_ptr() for each in block.children()}) == 1
+    assert_same_state(block, state)
+
+    state["k_proj.weight_packed"] ^= 0x12345
+    for each in block, apart:
+        each.load_state_dict(state)
+    expected = apart(x)
+    monkeypatch.setattr("tiletune.runtime.integrations.four_bit.packed_linear", None)
+    assert_close(block(x), expected)
+    assert_close(torch.compile(block, backend="eager", fullgraph=True)(x), expected)
+    tiletune.unpatch(block)
+    assert_same_state(block, state)
+    assert all(each.untyped_storage().nbytes() == each.nbytes for each in block.parameters())
+
+
+def test_layers_that_cannot_be_joined_stay_apart_with_the_reason():
+    reordered = Attention(actorder="group")
+    reordered.k_proj.weight_g_idx.data = reordered.k_proj.weight_g_idx.flip(0)
+    for block, reason in (Attention((128, 32, 32)), "across two"), (reordered, "orders differ"):
+        report = tiletune.patch(block, fuse=True)
+        assert reason in next(iter(report.not_fused)) and len(report) == 2
+
+
+def test_a_model_on_meta_is_patched_for_its_sizes():
+    block = Attention().to("meta")
+    tiletune.patch(block, fuse=True)
+    assert listed(block) == [(256, ("q_proj+k_proj+v_proj",))]
+
+
+def test_a_layer_on_a_gpu_with_no_kernel_is_named_in_a_warning(monkeypatch):
+    from tests.support import stand_in_driver
+
+    block = Attention()
+    tiletune.patch(block)
+    stand_in_driver.install(monkeypatch)
+    with pytest.warns(UserWarning, match="each call dequantises.*: Mx256x256 bf16, int4"):
+        tiletune.patch(block, fuse=True)
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_on_a_gpu_fused_layers_run_the_fallback_and_then_our_kernel_in_a_graph(db):
+    from tests.runtime.packing.test_pack_on_gpu import CONFIG, crown
+
+    block, x = Attention(actorder="group"), four_bit.random_bytes("x", 5, 256).bfloat16() / 256
+    tiletune.patch(block)
+    expected, x = block(x), x.cuda()
+    with pytest.warns(UserWarning, match="no kernel for these 4-bit layers"):
+        tiletune.patch(block.cuda(), fuse=True)
+    assert_close(block(x).cpu(), expected)
+    crown(db, tiletune.pack(*four_bit.compressed(256, 256)), len(x), epilogue="bias")
+    assert tiletune.patch(block, fuse=True)[0].spans == [(len(x), len(x), CONFIG.id)]
+    block(x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        out = block(x)
+    graph.replay()
+    assert_close(out.cpu(), expected)
+
+
 def test_a_layer_that_pack_refuses_is_left_alone_with_the_reason():
     checkpoint = four_bit.compressed(72, 256)
     checkpoint.tensors["weight_scale"][0, 0] = torch.inf
@@ -108,8 +194,13 @@ def test_a_compressed_tensors_model_of_transformers(tmp_path):
     expected, state = theirs(tokens).logits, copy.deepcopy(model.state_dict())
     report = tiletune.patch(model, fuse=True)
     assert sum(len(each.names) for each in report if "int4" in each.layer) == 7
-    assert_close(model(tokens).logits, expected)
-    assert_close(torch.compile(model, backend="eager", fullgraph=True)(tokens).logits, expected)
+    by_config = tiletune.shapes(tmp_path, tokens=[1]).entries
+    assert {each.problem for each in tiletune.shapes(model, tokens=[1]).entries} == {
+        each.problem for each in by_config
+    }
+    with torch.no_grad():
+        for call in model, torch.compile(model, backend="eager", fullgraph=True):
+            assert_close(call(tokens).logits, expected)
     assert_same_state(model, state)
     tiletune.unpatch(model)
     assert torch.equal(model(tokens).logits, expected)

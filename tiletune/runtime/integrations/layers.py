@@ -11,14 +11,24 @@ from tiletune.runtime.integrations.classes import mix_in, set_class
 from tiletune.runtime.integrations.pytorch import is_left_to_pytorch, linear
 from tiletune.workloads.models.torch_module import Fp8Form, original_class, weights_of
 
+# Of 4-bit weights: K, the inputs' type, the format, the group size, and 1 for zero points.
+Packing = tuple[int, str, str, int, int]
+
 
 class FusableLayer(torch.nn.Module):  # type: ignore[misc]
-    """A layer whose weight is [N, K], so that it can be some of the rows of a larger GEMM."""
+    """A layer whose weight has N outermost, so that it can be some of the rows of a larger GEMM."""
 
     # The `SharedInput` that it is a part of, and its place there.
     tiletune_group: Any = None
     tiletune_index = -1
     tiletune_fp8: Fp8Form | None = None
+    tiletune_packing: Packing | None = None
+
+    def stored_weight(self) -> Array:
+        return self.weight
+
+    def output_width(self) -> int:
+        return int(self.weight.shape[0])
 
     def takes(self, x: Array) -> bool:
         """Whether the op can run this input with no conversion."""

@@ -29,7 +29,7 @@ def packed_linear(x: Array, w: PackedWeights, bias: Array, activation: str | Non
         raise InputError(f"x and the packed weights must be tensors, not {' and '.join(names)}")
     x = in_packed_order(torch_arrays, x, w.order)
     if not torch_arrays.is_traced(x, w.data, None, bias):
-        return _run(x, w.data, bias, layer_of(w), activation)
+        return run_packed(x, w.data, bias, layer_of(w), activation)
     if torch_arrays.is_transformed():
         raise InputError("packed weights take neither torch.func nor forward-mode autograd")
     terms_of(activation, False)
@@ -46,7 +46,7 @@ def _traced(x: Array, w: PackedWeights, bias: Array, activation: str | None) -> 
     return torch.ops.tiletune.packed_linear.default(x, w.data, bias, activation, w.n, w.k, *form)
 
 
-def _run(x: Array, data: Array, bias: Array, layer: Layer, activation: str | None) -> Array:
+def run_packed(x: Array, data: Array, bias: Array, layer: Layer, activation: str | None) -> Array:
     terms = () if activation is None else terms_of(activation, False)
     decision = decision_for(torch_arrays, x, data, bias, None, None, None, terms, layer)
     # Compiled code relies on the strides that `_fake` reports.
@@ -55,7 +55,7 @@ def _run(x: Array, data: Array, bias: Array, layer: Layer, activation: str | Non
 
 def _run_op(x: Array, data: Array, bias: Array, activation: str | None, *form: Any) -> Array:
     with torch.autocast(x.device.type, enabled=False):
-        return _run(x, data, bias, layer_in_form(*form), activation)
+        return run_packed(x, data, bias, layer_in_form(*form), activation)
 
 
 def _fake(x: Array, data: Array, bias: Array, activation: str | None, *form: Any) -> Array:

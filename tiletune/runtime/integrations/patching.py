@@ -1,5 +1,6 @@
 """Makes a model's linear layers call `linear`."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,9 +29,19 @@ from tiletune.runtime.integrations.layers import tune_layer
 from tiletune.runtime.integrations.left_alone import report_left_alone
 from tiletune.runtime.operands import Views, problem_of
 from tiletune.workloads.models.module_experts import experts_of
-from tiletune.workloads.models.torch_module import ModuleGemm, four_bit_layers, gemms_of, weights_of
+from tiletune.workloads.models.torch_module import (
+    ModuleGemm,
+    four_bit_gemms_of,
+    four_bit_layers,
+    gemms_of,
+    weights_of,
+)
 
 _Item = TypeVar("_Item")
+_NOT_TUNED = (
+    "tiletune.patch has no kernel for these 4-bit layers, so each call dequantises them, which is "
+    "slow. Tune the sizes that tiletune.shapes(model) now lists"
+)
 
 
 @dataclass(frozen=True)
@@ -100,10 +111,17 @@ def patch(model: Any, *, fuse: bool = False, fuse_gate: bool = False) -> PatchRe
     found: defaultdict[tuple[Layer, int | None], list[str]] = defaultdict(list)
     for gemm in gemms_of(model):
         found[_layer_of(gemm)] += gemm.names
-    for name, module, form in four_bit_layers(model):
-        if name not in refused:
-            found[form.layer, torch_arrays.view(module.tiletune_data).device].append(name)
-    report += [PatchedLayers(str(key[0]), names, _load(*key)) for key, names in found.items()]
+    for names, layer in four_bit_gemms_of(model):
+        if names[0] not in refused:
+            data = model.get_submodule(names[0]).tiletune_data
+            found[layer, torch_arrays.view(data).device] += names
+    untuned = []
+    for (layer, index), names in found.items():
+        report.append(PatchedLayers(str(layer), names, spans := _load(layer, index)))
+        if index is not None and not spans and not isinstance(layer.operation, Dense):
+            untuned.append(layer)
+    if untuned:
+        warnings.warn(f"{_NOT_TUNED}: {'; '.join(map(str, untuned))}", stacklevel=2)
     report += [PatchedLayers(str(x), names, spans) for x, names, spans in tune_experts(experts)]
     return report
 

@@ -1,8 +1,8 @@
 """Lists the linear layers of a PyTorch model, as `patch` finds them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import nn
@@ -15,6 +15,8 @@ from tiletune.workloads.call import Call
 from tiletune.workloads.models.four_bit_modules import FourBitForm, four_bit_form
 from tiletune.workloads.models.module_experts import experts_of
 from tiletune.workloads.tally import Tally
+
+_Read = TypeVar("_Read")
 
 _TYPES = {
     torch.bfloat16: "bf16",
@@ -92,25 +94,42 @@ def weights_of(module: Any) -> LayerWeights | None:
 def four_bit_layers(model: Any) -> Iterator[tuple[str, Any, FourBitForm]]:
     """The name, the module and the form of each 4-bit layer that `patch` can pack."""
     for name, module in model.named_modules():
-        if form := four_bit_form(module, class_path(module)):
+        if form := _four_bit_form(module):
             yield name, module, form
 
 
 def gemms_of(model: Any) -> Iterator[ModuleGemm]:
     """What the model runs once it is patched, in a call that wants no gradient."""
+    for paths, parts, gate in _fused_groups(model, weights_of):
+        yield ModuleGemm(paths, sum(len(part.weight) for part in parts), parts[0], gate)
+
+
+def four_bit_gemms_of(model: Any) -> Iterator[tuple[list[str], Layer]]:
+    """The same for its 4-bit layers: their names, and the one GEMM that they are."""
+    for paths, forms, _ in _fused_groups(model, _four_bit_form):
+        yield paths, forms[0].layer._replace(n=sum(form.layer.n for form in forms))
+
+
+def _four_bit_form(module: Any) -> FourBitForm | None:
+    return four_bit_form(module, class_path(module))
+
+
+def _fused_groups(
+    model: Any, read: Callable[[Any], _Read | None]
+) -> Iterator[tuple[list[str], list[_Read], str | None]]:
+    """The paths, the readings and the gate of each GEMM whose layers can be read."""
     fused: set[Any] = set()
     for path, module in model.named_modules():
         # The class is asked, because a wrapper may pass on the attributes of what it wraps.
         is_fused = hasattr(type(module), "tiletune_fusions")
         for names, gate in module.tiletune_fusions() if is_fused else ():
             layers = [getattr(module, name) for name in names]
-            parts = [weights for weights in map(weights_of, layers) if weights]
+            parts = [part for part in map(read, layers) if part]
             if len(parts) == len(layers):
                 fused.update(layers)
-                paths = [f"{path}.{name}".removeprefix(".") for name in names]
-                yield ModuleGemm(paths, sum(len(part.weight) for part in parts), parts[0], gate)
-        if module not in fused and (weights := weights_of(module)):
-            yield ModuleGemm([path], len(weights.weight), weights)
+                yield [f"{path}.{name}".removeprefix(".") for name in names], parts, gate
+        if module not in fused and (part := read(module)):
+            yield [path], [part], None
 
 
 def kind_of_matrices(module: Any) -> str | None:
@@ -136,9 +155,9 @@ def read_module(model: Any, tokens: Sequence[int], tally: Tally) -> None:
             layers.setdefault(_call_of(gemm, tally), []).append("+".join(map(_role, gemm.names)))
             listed.update(gemm.names)
     packed: dict[Layer, list[str]] = {}
-    for name, _, form in four_bit_layers(model):
-        packed.setdefault(form.layer, []).append(_role(name))
-        listed.add(name)
+    for names, layer in four_bit_gemms_of(model):
+        packed.setdefault(layer, []).append("+".join(map(_role, names)))
+        listed.update(names)
     for count in tokens:
         for layer, roles in packed.items():
             m, _, _ = parse_shape((count, layer.n, layer.k))

@@ -47,7 +47,7 @@ class SharedInput:
             if not _take(layers, x):
                 self.waiting = None
                 return None
-            widths = [layer.weight.shape[0] for layer in layers]
+            widths = [layer.output_width() for layer in layers]
             outputs = list(fused_linear(x, layers, None).split(widths, -1))
             waiting = self.waiting = x, thread, outputs
         if waiting is None or waiting[0] is not x or waiting[1] != thread:
@@ -134,20 +134,24 @@ def _fusable_layers(block: Any, names: Sequence[str]) -> list[Any] | None:
         is_ours = isinstance(layer, FusableLayer) and "STANDS_FOR" in type(layer).__dict__
         if not is_ours or is_hooked(layer):
             return None
-        is_bias_alike = (layer.bias is None) == (layers[0].bias is None)
-        if not is_bias_alike or layer.tiletune_fp8 != layers[0].tiletune_fp8:
+        if _form(layer) != _form(layers[0]):
             return None
     return layers
 
 
+def _form(layer: Any) -> tuple[object, ...]:
+    return layer.bias is None, layer.tiletune_fp8, layer.tiletune_packing
+
+
 def _take(layers: Sequence[Any], x: object) -> bool:
     return isinstance(x, torch.Tensor) and all(
-        layer.takes(x) and not wants_gradient(x, layer.weight, layer.bias) for layer in layers
+        layer.takes(x) and not wants_gradient(x, layer.stored_weight(), layer.bias)
+        for layer in layers
     )
 
 
 def _are_joined(layers: Sequence[Any] | None) -> bool:
     if layers is None:
         return False
-    weights = [layer.weight for layer in layers]
+    weights = [layer.stored_weight() for layer in layers]
     return len(weights) == 1 or weights[0].is_meta or are_adjacent(weights)

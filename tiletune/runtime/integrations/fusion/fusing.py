@@ -7,7 +7,9 @@ from typing import Any
 import torch
 
 from tiletune.model.kinds.dense import SCALE_BLOCK
+from tiletune.model.packed_layout import BLOCK_ROWS
 from tiletune.runtime.integrations.classes import mix_in, restore
+from tiletune.runtime.integrations.four_bit import are_same_order
 from tiletune.runtime.integrations.fusion import storage
 from tiletune.runtime.integrations.fusion.blocks import (
     GatedBlock,
@@ -42,8 +44,8 @@ def fuse_model(model: Any, with_gates: bool) -> dict[str, list[str]]:
 
 def separate_weights(layer: Any) -> None:
     if getattr(layer, "tiletune_is_moved", False):
-        for parameter in layer.parameters(recurse=False):
-            storage.separate(parameter)
+        for held in *layer.parameters(recurse=False), *layer.buffers(recurse=False):
+            storage.separate(held)
 
 
 def _fuse_block(
@@ -87,7 +89,7 @@ def _candidates(path: str, block: Any) -> Iterator[tuple[str, list[str]]]:
 
 def _checked_layers(block: Any, names: Sequence[str], tied: set[int]) -> list[Any]:
     layers = [getattr(block, name) for name in names]
-    if not all(isinstance(layer, FusableLayer) and weights_of(layer) for layer in layers):
+    if not all(map(_is_taken, layers)):
         raise NotFusedError("one of them is wrapped, as by an adapter, or is left alone")
     if "forward" in vars(block) or any(map(is_hooked, layers)):
         raise NotFusedError("there is a hook on them, or a replaced forward, as for offloading")
@@ -97,25 +99,41 @@ def _checked_layers(block: Any, names: Sequence[str], tied: set[int]) -> list[An
         raise NotFusedError("one of them shares its weights with another layer")
     if len({layer.bias is None for layer in layers}) > 1:
         raise NotFusedError("only some of them have a bias")
-    if len({(each.weight.dtype, each.weight.device, each.tiletune_fp8) for each in layers}) > 1:
+    weights = [layer.stored_weight() for layer in layers]
+    forms = {(layer.tiletune_fp8, layer.tiletune_packing) for layer in layers}
+    if len(forms) > 1 or len({(weight.dtype, weight.device) for weight in weights}) > 1:
         raise NotFusedError("their types or devices differ")
-    if len({layer.weight.shape[1] for layer in layers}) > 1:
+    if len({weight.shape[1] for weight in weights}) > 1:
         raise NotFusedError("they may read different inputs")
-    if not all(layer.weight.is_contiguous() for layer in layers):
+    if not all(weight.is_contiguous() for weight in weights):
         raise NotFusedError("a weight is not contiguous")
-    if fp8 := layers[0].tiletune_fp8:
+    _check_quantization(layers)
+    return layers
+
+
+def _is_taken(layer: Any) -> bool:
+    return isinstance(layer, FusableLayer) and bool(layer.tiletune_packing or weights_of(layer))
+
+
+def _check_quantization(layers: Sequence[Any]) -> None:
+    first, widths = layers[0], [layer.output_width() for layer in layers]
+    if first.tiletune_packing:
+        if any(width % BLOCK_ROWS for width in widths):
+            raise NotFusedError("a block of 4-bit weights would lie across two of them")
+        if not all(are_same_order(first.tiletune_order, each.tiletune_order) for each in layers):
+            raise NotFusedError("their activation orders differ")
+    elif fp8 := first.tiletune_fp8:
         if fp8.scales == "block_scales":
-            if any(len(layer.weight) % SCALE_BLOCK for layer in layers):
+            if any(width % SCALE_BLOCK for width in widths):
                 raise NotFusedError("a block of FP8 scales would lie across two of them")
         elif any(getattr(layer, fp8.scale_name).numel() == 1 for layer in layers):
             raise NotFusedError("each has a per-tensor FP8 scale of its own")
-    return layers
 
 
 def _fuse_gate(block: Any, names: Sequence[str], layers: Sequence[Any]) -> str | None:
     """Returns why not, if it cannot."""
-    widths = [len(layer.weight) for layer in layers]
-    if layers[0].weight.dtype not in _GATED_TYPES:
+    widths = [layer.output_width() for layer in layers]
+    if layers[0].stored_weight().dtype not in _GATED_TYPES:
         return "only bf16, f16 and FP8 kernels have one"
     if len(set(widths)) > 1 or sum(widths) % 2:
         return "gate and up differ in width"
@@ -139,10 +157,11 @@ def _share_input(block: Any, names: Sequence[str], layers: Sequence[Any]) -> Sha
 
 
 def _join(layers: Sequence[Any]) -> None:
-    if len(layers) == 1:
+    if len(layers) == 1 or layers[0].stored_weight().is_meta:
         return
+    storage.join([layer.stored_weight() for layer in layers])
     fp8 = layers[0].tiletune_fp8
-    for name in ("weight", "bias", fp8.scale_name) if fp8 else ("weight", "bias"):
+    for name in ("bias", fp8.scale_name) if fp8 else ("bias",):
         if getattr(layers[0], name) is not None:
             storage.join([getattr(layer, name) for layer in layers])
     for layer in layers:

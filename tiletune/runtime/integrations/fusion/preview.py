@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 
+from tiletune.runtime.integrations.four_bit import pack_layer
 from tiletune.runtime.integrations.fusion.fusing import fuse_model
 from tiletune.runtime.integrations.layers import tune_layer
-from tiletune.workloads.models.torch_module import weights_of
+from tiletune.workloads.models.torch_module import four_bit_layers, weights_of
 
 
 def fused_on_meta(model: Any, will_be_converted: bool) -> tuple[Any, list[str]]:
@@ -20,15 +21,18 @@ def fused_on_meta(model: Any, will_be_converted: bool) -> tuple[Any, list[str]]:
         if isinstance(original, torch.nn.Module):
             copy = copies[id(original)] = object.__new__(type(original))
             vars(copy).update(vars(original))
-            for registry in "_modules", "_parameters":
+            copy._non_persistent_buffers_set = set(original._non_persistent_buffers_set)
+            for registry in "_modules", "_parameters", "_buffers":
                 vars(copy)[registry] = {n: copy_of(v) for n, v in vars(original)[registry].items()}
-        elif type(original) is torch.nn.Parameter and original.layout == torch.strided:
-            copies[id(original)] = torch.nn.Parameter(
-                torch.empty_like(original, device="meta"), requires_grad=False
-            )
+        elif _is_dense_tensor(original):
+            empty = torch.empty_like(original, device="meta")
+            is_buffer = type(original) is torch.Tensor
+            copies[id(original)] = empty if is_buffer else torch.nn.Parameter(empty, False)
         return copies.get(id(original), original)
 
     copy = copy_of(model)
+    for _, layer, form in list(four_bit_layers(copy)):
+        pack_layer(layer, form)
     for layer in list(filter(weights_of, copy.modules())):
         # A float32 layer has no gate, but it will not be float32 when it is patched.
         if will_be_converted and layer.weight.dtype != torch.float8_e4m3fn:
@@ -36,6 +40,11 @@ def fused_on_meta(model: Any, will_be_converted: bool) -> tuple[Any, list[str]]:
                 parameter.data = parameter.bfloat16()
         tune_layer(layer)
     return copy, [_note(*each) for each in fuse_model(copy, with_gates=True).items()]
+
+
+def _is_dense_tensor(held: Any) -> bool:
+    is_plain = type(held) in (torch.Tensor, torch.nn.Parameter)
+    return bool(is_plain and held.layout == torch.strided and not held.is_quantized)
 
 
 def _note(reason: str, names: list[str]) -> str:

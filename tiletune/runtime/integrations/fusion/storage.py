@@ -30,14 +30,15 @@ def stacked(parts: Sequence[Array]) -> Array:
     if len(parts) == 1:
         return first
     rows = sum(part.shape[0] for part in parts)
-    strides = (first.shape[1], 1) if first.ndim == 2 else (1,)
+    # An axis of one element may have any stride, so the first part's own do not serve.
+    strides = [first.shape[axis:].numel() for axis in range(1, first.ndim + 1)]
     return first.as_strided((rows, *first.shape[1:]), strides)
 
 
 def join(parameters: Sequence[Array]) -> None:
     """Makes them views of one tensor. Each stays the same object, as an optimizer needs."""
     first = parameters[0]
-    if first.is_meta or are_adjacent(parameters):
+    if are_adjacent(parameters):
         return
     sizes = [parameter.numel() for parameter in parameters]
     with _moving(first):
