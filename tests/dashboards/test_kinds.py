@@ -2,12 +2,14 @@
 
 import html
 import re
+from dataclasses import replace
 
 import pytest
 
 from tests.dashboards.made_up import WITH_TOKEN
 from tests.support.store import FAULT, made_up_job
 from tiletune.kernels import FAMILIES
+from tiletune.model.problem import Problem
 
 SHAPE = "64x256x512"
 ROUTING = ",".join(map(str, range(100, 228)))
@@ -85,3 +87,15 @@ def test_a_job_takes_a_count_of_tokens_for_each_expert(serving, db):
     asked = {"shape": SHAPE, **PROBLEMS["sm90_experts"][0]}
     job = serving(db).post("/api/jobs", json=asked, headers=WITH_TOKEN).json()
     assert job["request"]["order"]["sizes"][0]["variant"]["routing"] == ROUTING
+
+
+def test_a_stale_kind_is_left_out_of_a_job_whose_other_failures_are_current(serving, db):
+    grouped = Problem.parse(SHAPE, kind="grouped")
+    with made_up_job(db) as job:
+        scope = replace(job.scope, operation=grouped.operation, problem=grouped)
+        for stages in (2, 3, 4):
+            job.failed(FAMILIES["sm90"].config(stages=stages), FAULT)
+            if stages < 4:
+                stale = FAMILIES["sm90_grouped"].config(stages=stages)
+                job.writer.add_failure(scope, stale, "older", FAULT)
+    assert [each["family"] for each in serving(db).get("/api/failures").json()] == ["sm90"] * 3

@@ -100,12 +100,13 @@ class StoredMeasurement(Stored):
 
 
 class BriefFailure(NamedTuple):
-    """A stored failure, without its scope or its config's knobs."""
+    """A stored failure, without its version or its config's knobs."""
 
     row_id: int
     job: int
     config_id: str
     failure: Failure
+    scope: Scope
 
 
 @dataclass(frozen=True)

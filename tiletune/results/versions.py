@@ -54,13 +54,13 @@ class _Comparisons:
 
     def __init__(self) -> None:
         self._verdicts: dict[tuple[Config, str], bool] = {}
-        self._by_job: defaultdict[int, list[bool]] = defaultdict(list)
+        self._by_job: defaultdict[tuple[int, str], list[bool]] = defaultdict(list)
         self._compiled: list[bool] = []
 
     def is_unchanged(
         self, outcomes: Outcomes, stored: Stored, family: Family, fingerprint: str, confirm: bool
     ) -> bool:
-        config, scope, sample = stored.config, stored.scope, self._by_job[stored.job]
+        config, scope, sample = stored.config, stored.scope, self._by_job[_part_of(stored)]
         if (key := (config, stored.version)) in self._verdicts:
             return self._verdicts[key]
         builds = outcomes.builds([scope.for_any_problem], config.id)
@@ -115,7 +115,7 @@ def current_failures(outcomes: Outcomes, items: Sequence[BriefFailure]) -> list[
     """As `current_by_job`. It reads in full only the failures that it checks."""
     for order in (items, reversed(items)):
         # One query reads the end of every job.
-        outcomes.failures_by_id(list({each.job: each.row_id for each in order}.values()))
+        outcomes.failures_by_id(list({_part_of(each): each.row_id for each in order}.values()))
     return _passing_by_job(
         items, lambda each: is_current(outcomes, outcomes.failures_by_id([each.row_id])[0])
     )
@@ -123,12 +123,22 @@ def current_failures(outcomes: Outcomes, items: Sequence[BriefFailure]) -> list[
 
 def _passing_by_job(items: Sequence[OfJob], check: Callable[[OfJob], bool]) -> list[OfJob]:
     """A job runs one release, so if its first and last items agree, they speak for the rest."""
-    by_job = defaultdict(list)
-    for item in items:
-        by_job[item.job].append(item)
+    parts = list(map(_part_of, items))
+    by_part = defaultdict(list)
+    for part, item in zip(parts, items, strict=True):
+        by_part[part].append(item)
     verdicts = {
-        job: verdict
-        for job, own in by_job.items()
+        part: verdict
+        for part, own in by_part.items()
         if len(own) > _CHECKED_WHOLE and (verdict := check(own[0])) == check(own[-1])
     }
-    return [item for item in items if (verdicts[item.job] if item.job in verdicts else check(item))]
+    return [
+        item
+        for part, item in zip(parts, items, strict=True)
+        if (verdicts[part] if part in verdicts else check(item))
+    ]
+
+
+def _part_of(item: Stored | BriefFailure) -> tuple[int, str]:
+    """A job may tune several kinds, and an edit to one's kernel says nothing of the others'."""
+    return item.job, item.scope.operation.kind

@@ -150,13 +150,18 @@ class Outcomes:
 
     def brief_failures(self, scopes: Scopes, job: int | None) -> list[BriefFailure]:
         """As `failures`, but far quicker, for counting and searching them all."""
-        columns = failures.c["id", "job_id", "config_id", "status", "explanation_id"]
+        columns = failures.c["id", "job_id", "config_id", "scope_id", "status", "explanation_id"]
         query = self._filtered(failures, scopes, None, job, query=select(*columns))
         query = query.where(failures.c.status.in_([each.value for each in RUN_FAILURE_STATUSES]))
         rows: Sequence[Any] = self.connection.execute(query.order_by(failures.c.id.desc())).all()
-        examples = {row[3:]: row[0] for row in rows}
+        known = self.scope_list.by_id
+        rows = [row for row in rows if row[3] in known]
+        examples = {row[4:]: row[0] for row in rows}
         explained = dict(zip(examples, self.failures_by_id(list(examples.values())), strict=True))
-        return [BriefFailure(row[0], row[1], row[2], explained[row[3:]].failure) for row in rows]
+        return [
+            BriefFailure(row[0], row[1], row[2], explained[row[4:]].failure, known[row[3]])
+            for row in rows
+        ]
 
     def _wrong_by(self, keys: tuple[str, ...]) -> Mapping[str, list[WrongBinary]]:
         """Each look-up scans the failures, so a question that makes many reads them all once."""
