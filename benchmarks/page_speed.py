@@ -42,11 +42,14 @@ def choose_pages(db: Location) -> dict[str, list[str]]:
         "the launch form": "/launch",
         "best configs": "/best",
         "best configs, sorted": "/best?sort=vs_cublas&order=descending",
+        "best configs, by energy": "/best?objective=energy",
+        "best configs, a size never tuned": "/best?shape=1000x1000x1000",
         "failures": "/failures",
         "failures of one cause": "/failures?status=rejected&cause=made-up-rule-3",
         "failures, searched": "/failures?search=reason+17",
         "failures, by knobs": "/failures?knobs=stages=3,4;tile_n=128",
         "failures, far down": "/failures?offset=100000",
+        "the API's page": "/docs",
         "API: jobs": "/api/jobs",
         "API: every size's best": "/api/best",
         "API: failures": "/api/failures",
@@ -58,6 +61,7 @@ def choose_pages(db: Location) -> dict[str, list[str]]:
             f"/failures?job={each.job}&status={each.failure.status}&cause={each.failure.cause}"
             for each in failed
         ],
+        "best configs, one size": [f"/best?shape={scope.problem.shape}" for scope in scopes],
         "a problem": [f"/problems/{number}" for number in numbers],
         "a config: timed": [
             f"/configs/{each.config.id}?problem={number}"
@@ -76,7 +80,7 @@ def choose_pages(db: Location) -> dict[str, list[str]]:
 def time_responses(client: httpx.Client, pid: int, pages: dict[str, list[str]]) -> None:
     """The first load of a page is the first that this server has had of it."""
     server = psutil.Process(pid)
-    print(f"{'ms, to the last byte':34}{'first':>8}{'median':>8}{'slowest':>8}{'most CPU':>10}")
+    print(f"\n{'ms, to the last byte':34}{'first':>8}{'median':>8}{'slowest':>8}{'most CPU':>10}")
     for name, paths in pages.items():
         walls, cpus = [], []
         for path in paths:
@@ -88,7 +92,7 @@ def time_responses(client: httpx.Client, pid: int, pages: dict[str, list[str]]) 
 
 
 def time_in_chromium(client: httpx.Client, pages: dict[str, list[str]]) -> None:
-    print(f"\n{'ms, until it is painted':34}{'first':>8}{'median':>8}{'slowest':>8}")
+    print(f"{'ms, until it is painted':34}{'first':>8}{'median':>8}{'slowest':>8}")
     with open_chromium() as driver:
         for name, paths in pages.items():
             if not name.startswith("API"):
@@ -144,10 +148,12 @@ def main() -> None:
         elif jobs[-1].request.get("strategy") != "made up":
             raise SystemExit(f"{database_path(db)} holds real results: give an empty database")
         pages = choose_pages(db)
+        if arguments.browser:
+            # A server of its own, so that the first loads are the first here too.
+            with running_server(db) as (client, _):
+                time_in_chromium(client, pages)
         with running_server(db) as (client, server):
             time_responses(client, server.pid, pages)
-            if arguments.browser:
-                time_in_chromium(client, pages)
             if arguments.trials:
                 read_during_a_job(client, pages, arguments.trials)
 

@@ -113,6 +113,8 @@ def test_a_history_keeps_what_no_longer_stands(outcomes):
         ("vs_cublas", False, [15, 40, 5]),
         ("vs_cublas", True, [40, 15, 5]),
         ("tflops", True, [40, 15, 5]),
+        ("cublas_us", True, [40, 15, 5]),
+        ("vs_roofline", False, [15, 40, 5]),
         ("shape", True, [5, 40, 15]),
     ],
 )

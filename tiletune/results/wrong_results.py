@@ -43,7 +43,7 @@ def _may_be_todays(outcomes: Outcomes, wrong: StoredFailure) -> bool:
 
 def version_to_check(outcomes: Outcomes, config: Config, scope: Scope) -> str:
     """Today's version of an untimed built-in config, if any wrong binary could be its own."""
-    wrong = (each for each in outcomes.wrong_results() if each.scope.operation == scope.operation)
+    wrong = (each for each in outcomes.wrong_binaries() if each.scope.operation == scope.operation)
     kernel = FAMILIES[config.family].cuda_kernel(config, scope.arch, scope.operation)
     if not kernel or not any(names_binary(each.version) for each in wrong):
         return ""

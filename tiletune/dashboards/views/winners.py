@@ -1,15 +1,18 @@
 """The table of winners, as its page shows it and as its CSV file holds it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from math import inf
 from statistics import geometric_mean
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
+from tiletune.cute.hardware.roofline import roofline_us
 from tiletune.dashboards.questions import OnGpu, Paged
 from tiletune.db.engine.database import Location
 from tiletune.db.engine.location import SHIPPED
+from tiletune.db.queries.finals import likely_winning_times
 from tiletune.db.queries.outcomes import Outcomes, reading_outcomes
-from tiletune.db.queries.timed_scopes import timed_scopes
+from tiletune.db.queries.timed_scopes import scopes_with_energy, timed_scopes
 from tiletune.db.records import Scope
 from tiletune.model.errors import NotFoundError
 from tiletune.model.kinds import baseline_of
@@ -17,10 +20,11 @@ from tiletune.model.kinds.dense import Dense
 from tiletune.model.objective import TIME
 from tiletune.results.best import leaderboard
 from tiletune.results.prediction.predicted import Prediction
-from tiletune.results.ranking import Result, Verdict
+from tiletune.results.ranking import Result, Verdict, ranking_of_any_age
 from tiletune.results.selection import Where
 from tiletune.results.winners import top_results
 
+Item = TypeVar("Item")
 Column = Literal["shape", "gpu", "time_us", "tflops", "cublas_us", "vs_cublas", "vs_roofline"]
 
 
@@ -69,8 +73,10 @@ def find_winners(db: Location, asked: WinnerQuery, page: slice) -> Winners:
         db = SHIPPED
     with reading_outcomes(db) as outcomes:
         timed = set(timed_scopes(outcomes))
-        scopes = [scope for scope in asked.selection.scopes(outcomes) if scope in timed]
-        if asked.shipped is False or (scopes and not asked.shape):
+        ranked = timed if asked.objective == TIME else set(scopes_with_energy(outcomes))
+        scopes = [scope for scope in asked.selection.scopes(outcomes) if scope in ranked]
+        # Energy is never predicted, and the shipped results have none.
+        if asked.shipped is False or asked.objective != TIME or (scopes and not asked.shape):
             return _page_of_winners(outcomes, scopes, asked, page, db)
         rows = _winners_of(outcomes, scopes, asked, db)
     if rows and asked.kind not in (None, Dense.kind):
@@ -78,7 +84,7 @@ def find_winners(db: Location, asked: WinnerQuery, page: slice) -> Winners:
         return Winners(_in_order(rows, asked)[page], len(rows))
     # A size's own rows may be of other types than the one that `best` answers for.
     try:
-        answers = leaderboard(db=db, objective=asked.objective, **asked.filters)
+        answers = leaderboard(db=db, **asked.filters)
     except NotFoundError:
         if not timed and db != SHIPPED:
             # A new database names no GPU model, and the command points to the shipped results.
@@ -93,12 +99,45 @@ def find_winners(db: Location, asked: WinnerQuery, page: slice) -> Winners:
 def _page_of_winners(
     outcomes: Outcomes, scopes: list[Scope], asked: WinnerQuery, page: slice, db: Location
 ) -> Winners:
-    if asked.sort in ("shape", "gpu") and asked.objective == TIME:
-        # This order needs no winner, so only the page's sizes are ranked.
+    if asked.objective != TIME or len(scopes[page]) == len(scopes):
+        rows = _winners_of(outcomes, scopes, asked, db)
+        return Winners(_in_order(rows, asked)[page], len(rows))
+    # Checking a winner's source takes long, so only the page's sizes are ranked.
+    if asked.sort in ("shape", "gpu"):
         scopes.sort(key=lambda s: _place(s, asked.sort), reverse=asked.order == "descending")
-        return Winners(_winners_of(outcomes, scopes[page], asked, db), len(scopes))
-    rows = _winners_of(outcomes, scopes, asked, db)
-    return Winners(_in_order(rows, asked)[page], len(rows))
+    else:
+        scopes = _by_figure(scopes, _likely_figures(outcomes, scopes, asked.sort).get, asked)
+    rows = _winners_of(outcomes, scopes[page], asked, db)
+    return Winners(_in_order(rows, asked), len(scopes))
+
+
+def _likely_figures(
+    outcomes: Outcomes, scopes: list[Scope], column: Column
+) -> dict[Scope, float | None]:
+    """Of each size's winner, as long as an edit has not made only some of its timings stale."""
+    # A user's constraints and baseline bear on the ranking too.
+    built_in = [scope for scope in scopes if not scope.operation.kernel]
+    times = likely_winning_times(outcomes.connection, outcomes.scope_list, built_in)
+    outcomes.prefetch_finals(others := [scope for scope in scopes if scope not in times])
+    for scope in others:
+        if winner := next(ranking_of_any_age(outcomes, scope), None):
+            result = winner.result()
+            times[scope] = result.time_us, result.cublas_us
+    return {scope: _figure(scope, column, *each) for scope, each in times.items()}
+
+
+def _figure(scope: Scope, column: Column, time_us: float, cublas_us: float | None) -> float | None:
+    assert scope.problem and scope.gpu
+    match column:
+        case "tflops":
+            return scope.problem.tflops(time_us)
+        case "cublas_us":
+            return cublas_us
+        case "vs_cublas":
+            return (cublas_us or 0) / time_us
+        case "vs_roofline":
+            return (roofline_us(scope.problem, scope.arch, scope.gpu) or 0) / time_us
+    return time_us
 
 
 def _winners_of(
@@ -123,12 +162,19 @@ def _shipped_rows(results: Sequence[Result]) -> list[Winner]:
 
 
 def _in_order(rows: list[Winner], asked: WinnerQuery) -> list[Winner]:
-    """A size that has nothing in the column comes last, in either direction."""
-    column, descending = asked.sort, asked.order == "descending"
+    column = asked.sort
     if column in ("shape", "gpu"):
+        descending = asked.order == "descending"
         return sorted(rows, key=lambda row: _place(row.scope, column), reverse=descending)
-    rows = sorted(rows, key=lambda row: getattr(row.result, column) or 0, reverse=descending)
-    return sorted(rows, key=lambda row: not getattr(row.result, column))
+    return _by_figure(rows, lambda row: getattr(row.result, column), asked)
+
+
+def _by_figure(
+    items: list[Item], figure_of: Callable[[Item], float | None], asked: WinnerQuery
+) -> list[Item]:
+    """A size that has nothing in the column comes last, in either direction."""
+    sign = -1 if asked.order == "descending" else 1
+    return sorted(items, key=lambda item: sign * (figure_of(item) or 0) or inf)
 
 
 def _place(scope: Scope, column: Column) -> Any:

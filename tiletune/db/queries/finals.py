@@ -101,6 +101,11 @@ _CHALLENGERS = (
 )
 
 
+_LIKELY_TIMES = select(finals.c.scope_id, _LIKELY_WINNERS.c.time_us, finals.c.time_us).join(
+    _LIKELY_WINNERS, _LIKELY_WINNERS.c.final_id == finals.c.id
+)
+
+
 @dataclass(frozen=True)
 class LatestFinal:
     cublas: Timing | None
@@ -166,3 +171,16 @@ def read_finals(
         for row in connection.execute(_CHALLENGERS, wanted):
             found[row.scope_id].challengers.append(measurement_of(row, known.by_id[row.scope_id]))
     return {known.by_id[scope_id]: final for scope_id, final in found.items()}
+
+
+def likely_winning_times(
+    connection: Connection, known: ScopeList, scopes: Collection[Scope]
+) -> dict[Scope, tuple[float, float | None]]:
+    """The time of each latest final's likely winner, and its baseline's. It decodes no config.
+
+    A scope is left out if it has no final, or a faster timing that its final did not know.
+    """
+    wanted = {"scopes": known.ids_of(scopes)}
+    challenged = {row.scope_id for row in connection.execute(_CHALLENGERS, wanted)}
+    rows: Iterable[Any] = connection.execute(_LIKELY_TIMES, wanted)
+    return {known.by_id[at]: (own, theirs) for at, own, theirs in rows if at not in challenged}

@@ -4,7 +4,7 @@ from sqlalchemy import func, select
 
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope
-from tiletune.db.schema.tables import among, measurements, not_superseded, retimings, scopes
+from tiletune.db.schema.tables import among, finals, measurements, not_superseded, retimings, scopes
 
 _FASTEST_IN_SCOPE = (
     select(measurements.c.time_us)
@@ -19,6 +19,12 @@ def timed_scopes(outcomes: Outcomes) -> list[Scope]:
     """The scopes with a measurement, current or stale, oldest first."""
     query = select(scopes.c.id.label("scope_id")).where(_FASTEST_IN_SCOPE.is_not(None))
     return [scope for _, scope in outcomes.rows(query.order_by(scopes.c.id))]
+
+
+def scopes_with_energy(outcomes: Outcomes) -> list[Scope]:
+    """The scopes in which any final measured energy, oldest first."""
+    query = select(finals.c.scope_id).join(retimings).where(retimings.c.energy_j.is_not(None))
+    return [scope for _, scope in outcomes.rows(query.distinct().order_by(finals.c.scope_id))]
 
 
 def scopes_of_config(outcomes: Outcomes, config_id: str) -> list[Scope]:
