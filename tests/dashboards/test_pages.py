@@ -74,6 +74,7 @@ def test_an_empty_store_says_what_will_appear(serving, db, path, words):
         ("/docs", 200, 'integer from 1 to 1,000</td><td class="id">100<'),
         ("/docs", 200, "<code>cublas_us</code> is the time of dequantize + cuBLAS"),
         ("/failures?family=mine.py&shape=4096", 200, "No failure matches"),
+        ("/failures?kernel=mine.py&shape=4096&batch=1", 200, 'class="chip" href="/failures"'),
         ("/jobs/99", 404, "has no job 99"),
         ("/configs/ffffffffffff", 404, "There is no config ffff"),
         (f"/configs/{WINNER.id}?problem=5", 404, "of another kernel"),

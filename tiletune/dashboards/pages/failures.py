@@ -1,5 +1,6 @@
 """Failures by cause, and a search through them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from tiletune.kernels import FAMILIES
 from tiletune.model.config import KnobValue
 from tiletune.model.kinds import all_options
 from tiletune.model.outcome import FAILURE_STATUSES
+from tiletune.model.problem import SEPARATOR
 from tiletune.model.settings import format_setting
 from tiletune.results.failures.summary import FailureGroup, failure_summary
 
@@ -60,14 +62,17 @@ def failures(page: Page) -> Response:
 
 
 def _chips(asked: Search) -> dict[str, list[str]]:
-    """Each chip's text, and the filters that it removes. Options depend on each other."""
+    """Each chip's text, and the filters that it removes. Those of the operation go together."""
     defaults = {name: each.default for name, each in all_options().items()}
-    options = {name: value for name, value in asked.variant.items() if value is not None}
-    notable = {name: value for name, value in options.items() if value != defaults[name]}
-    text = ", ".join(f"{name} {value!s:.40}" for name, value in (notable or options).items())
-    others = {name: getattr(asked, name) for name in ("kernel", "gpu", "cause")}
-    chips = {f"{name} {value}": [name] for name, value in others.items() if value}
-    return ({text: list(options)} if options else {}) | chips
+    operation = {"kernel": asked.kernel, **asked.variant}
+    given = {name: value for name, value in operation.items() if value is not None}
+    notable = {name: value for name, value in given.items() if value != defaults.get(name)}
+    text = ", ".join(f"{name} {value!s:.40}" for name, value in (notable or given).items())
+    # Without its kernel or kind, a size must be MxNxK.
+    is_short = asked.shape and len(re.split(SEPARATOR, asked.shape)) < 3
+    chips = {text: [*given, "shape"] if is_short else [*given]} if given else {}
+    others = {"gpu": asked.gpu, "cause": asked.cause}
+    return chips | {f"{name} {value}": [name] for name, value in others.items() if value}
 
 
 def _search(outcomes: Outcomes, asked: Search, db: Location) -> dict[str, Any]:
