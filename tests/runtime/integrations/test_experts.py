@@ -58,12 +58,36 @@ def test_experts_run_moe_and_come_back_as_they_were(causal_lm, calls, family):
     tiletune.patch(model)
     assert_same_state(model, state)
     model.load_state_dict(state)
+    model.load_state_dict(copy.deepcopy(state), assign=True)
     torch.testing.assert_close(logits(copy.deepcopy(model)), before, rtol=1e-4, atol=1e-4)
 
     tiletune.unpatch(model)
     calls.clear()
     assert_same_state(model, state)
     assert torch.equal(logits(model), before) and not calls
+
+
+def test_interleaved_experts_are_never_run_on_weights_that_offloading_brings_back(causal_lm, calls):
+    model = causal_lm("gpt_oss")
+    before, (first, second) = logits(model), (layer.mlp.experts for layer in model.model.layers)
+    stored = [copy.deepcopy(each.state_dict()) for each in (first, second)]
+
+    def bring_back(experts, state):
+        """As Accelerate does, past `load_state_dict`."""
+        for name, values in state.items():
+            setattr(experts, name, torch.nn.Parameter(values))
+
+    first.to("meta")
+    left_alone = tiletune.patch(model).left_alone
+    assert [names for why, names in left_alone.items() if "interleaved" in why] == [
+        ["model.layers.0.mlp.experts"]
+    ]
+    bring_back(first, stored[0])
+    torch.testing.assert_close(logits(model), before, rtol=0.02, atol=0.02)
+    assert len(calls) == 1
+    bring_back(second, stored[1])
+    with pytest.raises(tiletune.InputError, match="were replaced, as by offloading"):
+        logits(model)
 
 
 def test_the_models_own_implementation_runs_where_no_kernel_would(causal_lm, calls):

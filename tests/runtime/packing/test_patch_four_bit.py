@@ -157,7 +157,7 @@ def test_gptqmodels_torch_layers(method):
     from gptqmodel.nn_modules.qlinear.torch_awq import AwqTorchLinear
 
     if method == "gptq":
-        layer = TorchLinear(4, 64, False, True, 256, 96)
+        layer = TorchLinear(4, 64, True, True, 256, 96)
         layer.load_state_dict(four_bit.gptq(96, 256, 64, False, True, "gptq_v2").tensors)
         layer.qzero_format(2)
     else:
@@ -165,6 +165,7 @@ def test_gptqmodels_torch_layers(method):
         layer.load_state_dict(four_bit.awq(96, 256).tensors)
     x = four_bit.random_bytes("x", 5, 256).half() / 256
     expected, state = layer(x), copy.deepcopy(layer.state_dict())
+    assert tiletune.shapes(layer, tokens=[1]).entries[0].zero_points
     assert len(tiletune.patch(layer)) == 1 and not hasattr(layer, "qweight")
     assert_close(layer(x), expected)
     assert_same_state(layer, state)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from tiletune.model.errors import InputError
 from tiletune.model.layer import KernelRange, Layer
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
@@ -21,6 +22,10 @@ from tiletune.runtime.integrations.classes import mix_in
 from tiletune.workloads.models.module_experts import ExpertsForm, ModuleExperts
 
 _NAME = "tiletune"
+_REPLACED = (
+    "the weights of experts that tiletune.patch had laid out were replaced, as by offloading, so "
+    "the order of their gate and up is not known: load or offload the model before patching it"
+)
 # Where Transformers keeps its interfaces: for 16-bit experts, and for FP8.
 _INTERFACES = {
     False: ("transformers.integrations.moe", "ALL_EXPERTS_FUNCTIONS"),
@@ -54,6 +59,9 @@ class TunedExperts(torch.nn.Module):  # type: ignore[misc]
         for name, axis in _interleaved(self):
             if prefix + name in state:
                 state[prefix + name] = _halved(state[prefix + name], axis)
+        # With assign=True, these tensors become the parameters.
+        for key in state.keys() & {prefix + name for name in _transposed(self)}:
+            state[key] = _k_major(state[key])
         super()._load_from_state_dict(state, prefix, *others)
 
 
@@ -68,6 +76,8 @@ def experts_forward(
     w13, w2 = getattr(self, form.w13_name), self.down_proj
     if self.is_transposed:
         w13, w2 = w13.mT, w2.mT
+        if form.is_interleaved and not w13.is_contiguous():
+            raise InputError(_REPLACED)
     is_usual = top_k_weights.dtype == (x.dtype if is_fp8 else w2.dtype)
     return moe(
         x if is_fp8 else x.to(w2.dtype),
@@ -94,6 +104,13 @@ def _suits_moe(module: Any, x: Array, is_fp8: bool) -> bool:
     return served is None or any(first <= tokens and tokens <= last for first, last in served)
 
 
+def why_refused(experts: ModuleExperts) -> str | None:
+    """Offloaded weights are on `meta`, and come back in the checkpoint's order at each call."""
+    if experts.form.is_interleaved and experts.module.down_proj.is_meta:
+        return "its gate and up are interleaved, and weights on meta cannot be put in order"
+    return None
+
+
 def tune_experts(
     experts: Sequence[ModuleExperts],
 ) -> Iterator[tuple[Layer, list[str], Sequence[KernelRange]]]:
@@ -114,7 +131,7 @@ def restore_experts(module: Any) -> None:
     if isinstance(module, TunedExperts):
         for name, axis in _interleaved(module):
             _rewrite(module, name, _alternated(getattr(module, name).data, axis))
-        for name in (module.tiletune_form.w13_name, "down_proj") if module.is_transposed else ():
+        for name in _transposed(module):
             _rewrite(module, name, getattr(module, name).data.contiguous())
         module.config = module.tiletune_config
 
@@ -130,8 +147,8 @@ def _take(module: Any, form: ExpertsForm) -> None:
     module.config._experts_implementation_internal = _NAME
     for name, axis in _interleaved(module):
         _rewrite(module, name, _halved(getattr(module, name).data, axis))
-    for name in (form.w13_name, "down_proj") if module.is_transposed else ():
-        _rewrite(module, name, getattr(module, name).data.mT.contiguous().mT)
+    for name in _transposed(module):
+        _rewrite(module, name, _k_major(getattr(module, name).data))
 
 
 def _rewrite(module: Any, name: str, values: Array) -> None:
@@ -146,6 +163,14 @@ def _interleaved(module: Any) -> list[tuple[str, int]]:
         return []
     bias = [(f"{form.w13_name}_bias", 1)] if module.has_bias else []
     return [(form.w13_name, 2 if module.is_transposed else 1), *bias]
+
+
+def _transposed(module: Any) -> tuple[str, ...]:
+    return (module.tiletune_form.w13_name, "down_proj") if module.is_transposed else ()
+
+
+def _k_major(transposed: Array) -> Array:
+    return transposed.mT.contiguous().mT
 
 
 def _halved(values: Array, axis: int) -> Array:

@@ -18,10 +18,10 @@ _LEAST_SHARE = 0.1
 def report_left_alone(model: Any, refused: Mapping[str, str]) -> dict[str, list[str]]:
     """Returns the modules' names by the reason, and warns if they are nearly the whole model.
 
-    `refused` says, by name, why `pack` did not take a 4-bit layer.
+    `refused` says, by name, why a 4-bit layer or an expert layer was not taken after all.
     """
     names, sizes, taken = defaultdict(list), Counter[str](), 0
-    experts = {each.module for each in experts_of(model)}
+    experts = {each.module for each in experts_of(model) if each.path not in refused}
     for name, module in model.named_modules():
         if weights_of(module) or isinstance(module, TunedFourBit) or module in experts:
             taken += _bytes(module)

@@ -17,7 +17,7 @@ from tiletune.runtime.arrays.interface import View
 from tiletune.runtime.decisions import current_source
 from tiletune.runtime.device import device_at
 from tiletune.runtime.integrations.classes import restore
-from tiletune.runtime.integrations.experts import restore_experts, tune_experts
+from tiletune.runtime.integrations.experts import restore_experts, tune_experts, why_refused
 from tiletune.runtime.integrations.four_bit import (
     pack_layer,
     resume_decompression,
@@ -92,12 +92,12 @@ def patch(model: Any, *, fuse: bool = False, fuse_gate: bool = False) -> PatchRe
     report = PatchReport[PatchedLayers]()
     taken, four_bit = list(filter(weights_of, modules)), list(four_bit_layers(model))
     held = [getattr(module, form.names[1]) for _, module, form in four_bit]
-    experts = list(experts_of(model))
+    refused = {each.path: why for each in experts_of(model) if (why := why_refused(each))}
+    experts = [each for each in experts_of(model) if each.path not in refused]
     held += [each.module.down_proj for each in experts]
     if any(each.is_cuda for each in (*held, *(module.weight for module in taken))):
         # A bundle that cannot be opened must leave the model as it was.
         current_source()
-    refused = {}
     for name, module, form in four_bit:
         try:
             pack_layer(module, form)

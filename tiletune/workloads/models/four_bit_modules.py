@@ -16,6 +16,8 @@ from tiletune.workloads.models.quantization.schemes import read_scheme
 _LINEAR = "torch.nn.modules.linear.Linear"
 _GPTQ = "gptqmodel.nn_modules.qlinear.torch.TorchLinear"
 _AWQ = "gptqmodel.nn_modules.qlinear.torch_awq.AwqTorchLinear"
+# An int32 of eight symmetric zero points.
+_ALL_EIGHTS = 0x88888888 - 2**32
 _TYPES = {torch.bfloat16: "bf16", torch.float16: "f16"}
 
 
@@ -84,4 +86,6 @@ def _gptqmodel_settings(module: Any, class_path: str) -> dict[str, Any] | None:
     # Loading converts the first format's zero points, and the layer's forward relies on that.
     if module.qzero_format() != 2:
         return None
-    return settings | {"quant_method": "gptq", "format": "gptq_v2", "sym": module.sym}
+    # A layer that Transformers has loaded says so even if its checkpoint is not symmetric.
+    is_symmetric = module.sym and (module.qzeros.is_meta or (module.qzeros == _ALL_EIGHTS).all())
+    return settings | {"quant_method": "gptq", "format": "gptq_v2", "sym": bool(is_symmetric)}

@@ -31,8 +31,9 @@ def fused_on_meta(model: Any, will_be_converted: bool) -> tuple[Any, list[str]]:
         return copies.get(id(original), original)
 
     copy = copy_of(model)
-    for _, layer, form in list(four_bit_layers(copy)):
-        pack_layer(layer, form)
+    # The form is read from the original, since its zero points may have a say in it.
+    for _, layer, form in four_bit_layers(model):
+        pack_layer(copy_of(layer), form)
     for layer in list(filter(weights_of, copy.modules())):
         # A float32 layer has no gate, but it will not be float32 when it is patched.
         if will_be_converted and layer.weight.dtype != torch.float8_e4m3fn:
