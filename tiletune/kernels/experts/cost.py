@@ -14,8 +14,8 @@ from tiletune.kernels.experts.plan import (
     GemmPlan,
     PackedGemmPlan,
     as_dense_gemm,
-    as_layer,
     gemm_knobs,
+    layer_problem_of,
 )
 from tiletune.kernels.family import Knobs
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS
@@ -47,7 +47,7 @@ _SHARPNESS = 6
 
 
 def grouped_us(knobs: Knobs, problem: Problem, arch: str) -> float:
-    return _LAUNCHES_US + gemm_us(gemm_knobs(knobs, GROUPED), GROUPED, as_layer(problem))
+    return _LAUNCHES_US + gemm_us(gemm_knobs(knobs, GROUPED), GROUPED, layer_problem_of(problem))
 
 
 def layer_us(knobs: Knobs, problem: Problem, arch: str) -> float:

@@ -9,10 +9,10 @@ from tiletune.kernels.experts.plan import (
     GEMM_KNOBS,
     GEMMS,
     GROUPED,
-    as_layer,
     gemm_knobs,
     knob_name,
-    layer_of,
+    layer_operation_of,
+    layer_problem_of,
 )
 from tiletune.kernels.experts.render import render, render_grouped
 from tiletune.kernels.experts.rules import describe_gemm, gemm_violation, size_violation
@@ -71,23 +71,23 @@ class _GroupedGemms(Family):
     def describe(self, config: Config, arch: str, operation: Operation) -> Description:
         """The first GEMM's. `violation` applies the same rules to the second."""
         first = self.gemms[0]
-        return describe_gemm(gemm_knobs(config.knobs, first), first, layer_of(operation))
+        return describe_gemm(gemm_knobs(config.knobs, first), first, layer_operation_of(operation))
 
     def violation(self, config: Config, arch: str, problem: Problem | None) -> Finding | None:
         if problem is None:
             return None
-        layer = layer_of(problem.operation)
+        layer = layer_operation_of(problem.operation)
         others = (gemm_violation(gemm_knobs(config.knobs, g), g, layer) for g in self.gemms[1:])
         return size_violation(problem, layer) or next(others, None)
 
     def refusal(self, operation: Operation) -> Finding | None:
-        if not (obstacle := layer_of(operation).obstacle):
+        if not (obstacle := layer_operation_of(operation).obstacle):
             return None
         message = f"No kernel runs expert layers with {obstacle.what}."
         return Finding("unsupported-experts", "error", message, obstacle.fix)
 
     def values_for(self, problem: Problem) -> KnobValues:
-        return search_values.values_for(as_layer(problem), self.gemms)
+        return search_values.values_for(layer_problem_of(problem), self.gemms)
 
     def values_for_a_range(self, problem: Problem) -> KnobValues:
         """Only the cost model's first choice, since each further seed takes seconds to compile."""
@@ -95,7 +95,7 @@ class _GroupedGemms(Family):
         return {name: (value,) for name, value in first.items()}
 
     def seed_configs(self, problem: Problem, values: KnobValues) -> Iterable[Knobs]:
-        return search_values.promising_configs(as_layer(problem), values, self.gemms)
+        return search_values.promising_configs(layer_problem_of(problem), values, self.gemms)
 
 
 class ExpertsFamily(_GroupedGemms):

@@ -31,13 +31,13 @@ _SPAN_WORDS = 4
 
 
 def layer_chain(knobs: Mapping[str, KnobValue], operation: Experts) -> Chain:
-    layer = _Layer(knobs, operation, GEMMS)
-    return layer.chain(layer.steps(), layer.scratch())
+    builder = _ChainBuilder(knobs, operation, GEMMS)
+    return builder.chain(builder.steps(), builder.scratch())
 
 
 def grouped_chain(knobs: Mapping[str, KnobValue], operation: Experts) -> Chain:
-    layer = _Layer(knobs, operation, (GROUPED,))
-    spans = layer.span_list(GROUPED)
+    builder = _ChainBuilder(knobs, operation, (GROUPED,))
+    spans = builder.span_list(GROUPED)
     arguments = (
         Pointer("offs"),
         Setting("groups", operation.experts),
@@ -45,10 +45,10 @@ def grouped_chain(knobs: Mapping[str, KnobValue], operation: Experts) -> Chain:
         Pointer(spans.name),
     )
     listing = Step("list_groups", arguments, _SORT_THREADS, "1")
-    return layer.chain([listing, layer.gemm(GROUPED, "w", "x", "out", "n", "k")], [spans])
+    return builder.chain([listing, builder.gemm(GROUPED, "w", "x", "out", "n", "k")], [spans])
 
 
-class _Layer:
+class _ChainBuilder:
     """The routing is known only on the GPU, so every size here is its bound over all routings."""
 
     def __init__(

@@ -141,13 +141,13 @@ def _packed_plan(layout: PackedLayout) -> type[PackedGemmPlan]:
     return type(PackedGemmPlan.__name__, (PackedGemmPlan,), {"layout": layout})
 
 
-def layer_of(operation: Operation) -> Experts:
+def layer_operation_of(operation: Operation) -> Experts:
     """A grouped GEMM is planned as part of a layer that routes each row to one expert."""
     return operation.as_layer if isinstance(operation, Grouped) else as_experts(operation)
 
 
-def as_layer(problem: Problem) -> Problem:
-    return problem.doing(layer_of(problem.operation))
+def layer_problem_of(problem: Problem) -> Problem:
+    return problem.doing(layer_operation_of(problem.operation))
 
 
 def gemm_knobs(knobs: Mapping[str, KnobValue], gemm: str) -> tuple[KnobValue, ...]:

@@ -30,7 +30,7 @@ FOLDER = Path(__file__).with_name("csrc")
 _SOURCES = {
     GATE_UP: FOLDER / "grouped_gemm.cu",
     DOWN: FOLDER / "layer.cu",
-    GROUPED: FOLDER / "alone.cu",
+    GROUPED: FOLDER / "standalone.cu",
 }
 _PACKED_SOURCES = {GATE_UP: FOLDER / "packed_gemm.cu", DOWN: FOLDER / "packed_layer.cu"}
 # Longer sets of unpacked fragments would leave registers for fewer CTAs on an SM.

@@ -10,7 +10,8 @@
 
 #include "config.cuh"
 
-constexpr bool kIsGateUp = Layer::kRole == Role::kGateUp, kIsAlone = Layer::kRole == Role::kGrouped;
+constexpr bool kIsGateUp = Layer::kRole == Role::kGateUp,
+               kIsStandalone = Layer::kRole == Role::kGrouped;
 constexpr int kRowStep = 8;
 constexpr int kNoExpert = -1;
 
