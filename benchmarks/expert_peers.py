@@ -19,22 +19,23 @@ from tiletune.kernels.engines.launcher import ExpertGemms
 
 Peer = Callable[[LayerTensors], torch.Tensor]
 
+DEEP_GEMM_LAYOUTS = ("ends", "indices")
 # vLLM does not sort the tokens if there are this many experts for each pair, or more.
 _EXPERTS_FOR_NO_SORT = 4
 _DEEP_GEMM_BLOCK = 128
 _KNOBS = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M", "num_warps", "num_stages")
 
 
-def peers_for(folder: Path, layer: ExpertLayer, tokens: int) -> dict[tuple[str, str], Peer]:
-    """By the peer's name and its variant. A peer's time is that of its best variant."""
-    peers: dict[tuple[str, str], Peer] = {
-        ("vLLM", str(list(config.values()))): partial(_vllm, folder, config)
+def peers_for(folder: Path, layer: ExpertLayer, tokens: int) -> dict[str, Peer]:
+    """Each name is a peer's, and then perhaps a variant's after a space."""
+    peers: dict[str, Peer] = {
+        f"vLLM {list(config.values())}": partial(_vllm, folder, config)
         for config in _vllm_configs(folder, layer, tokens)
     }
-    for layout in ("ends", "indices"):
-        peers["DeepGEMM", layout] = partial(_deep_gemm, folder, layout)
+    for layout in DEEP_GEMM_LAYOUTS:
+        peers[f"DeepGEMM {layout}"] = partial(_deep_gemm, folder, layout)
     if not layer.block_shape:
-        peers["_grouped_mm", ""] = _grouped_mm
+        peers["_grouped_mm"] = _grouped_mm
     return peers
 
 

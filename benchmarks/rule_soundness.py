@@ -70,6 +70,18 @@ _EXPERTS: KnobChoices = {
     **{f"down_{name}": values for name, values in _GROUPED.items()},
     **{"tile_m": (128, 256), "tile_k": (128,), "down_swizzle": ("64B",), "down_tile_k": (128,)},
 }
+# Tiles that move registers between the warps, and larger clusters.
+_WIDE: KnobChoices = {
+    **_GROUPED,
+    **{"tile_n": (136, 160), "tile_k": (64,), "swizzle": ("none", "128B"), "stages": (2, 4)},
+    "cluster": ("1x1", "1x2", "1x4"),
+}
+_WIDE_EXPERTS: KnobChoices = {
+    **_WIDE,
+    **{f"down_{name}": values for name, values in _WIDE.items()},
+    **{"tile_m": (256,), "atom_layout": ("2x1",), "schedule": ("cooperative",)},
+    "down_tile_m": (128,),
+}
 _LAYER = {"kind": "experts", "experts": 11, "top_k": 3}
 _EVERY_TERM = "alpha,beta,bias"
 _SM90_SHAPES = ("2048x2048x2048", "3000x5000x1000")
@@ -188,7 +200,8 @@ SAMPLES = {
         {**_SM90_SWAPPED, "swap_ab": ("no", "yes")},
         {"dtype": "e4m3", "epilogue": "row_scales,fast_accum,bias"},
     ),
-    "experts": Sample("sm90_experts", 150, ("333x200x328",), _EXPERTS, _LAYER),
+    "experts": Sample("sm90_experts", 120, ("333x200x328",), _EXPERTS, _LAYER),
+    "experts-wide": Sample("sm90_experts", 30, ("1333x200x328",), _WIDE_EXPERTS, _LAYER),
     "experts-one-token": Sample(
         "sm90_experts",
         40,
