@@ -27,6 +27,7 @@ from tiletune.runtime.experts.plans import ChainPlan, PytorchPlan
 from tiletune.runtime.integrations.vllm import comparison, linear, register, sizes
 from tiletune.runtime.integrations.vllm.experts import ExpertsProduct
 from tiletune.runtime.integrations.vllm.product import LeftToVllmError
+from tiletune.runtime.integrations.vllm.survey import survey
 
 # isort: split
 import vllm
@@ -472,6 +473,15 @@ def test_the_live_sizes_are_those_of_the_config_and_can_be_tuned(server, scheme)
     assert sum(p.operation.has("fast_accum") for p in live) == (4 if scheme == FP8 else 0)
     assert [layer["count"] for layer in json.loads(path.read_text())["layers"]] == [2, 2, 2, 2, 1]
     assert "apply" not in vars(loaded.model.lm_head.quant_method)
+
+
+def test_with_no_head_the_embedding_that_computes_the_logits_is_a_layer(server):
+    loaded = server.load(None)
+    del loaded.model.lm_head
+    groups = survey(loaded.model, loaded.config).groups
+    assert [key.most_tokens for key, names in groups.items() if "model.embed_tokens" in names] == [
+        engine.MOST_SEQUENCES
+    ]
 
 
 def test_what_it_cannot_work_with_is_named_and_the_model_still_loads(server, monkeypatch):

@@ -56,9 +56,12 @@ def survey(model: Any, config: Any) -> Survey:
 
 
 def _layers(model: Any) -> Iterator[tuple[str, Any]]:
-    seen = set()
-    for name, module in model.named_modules(remove_duplicate=False):
-        is_tied_head = isinstance(module, VocabParallelEmbedding) and name.endswith("lm_head")
+    seen, modules = set(), dict(model.named_modules(remove_duplicate=False))
+    # Gemma has no lm_head, and computes its logits with the embedding itself.
+    has_head = any(name.endswith("lm_head") for name in modules)
+    head = "lm_head" if has_head or not hasattr(model, "compute_logits") else "embed_tokens"
+    for name, module in modules.items():
+        is_tied_head = isinstance(module, VocabParallelEmbedding) and name.endswith(head)
         is_layer = isinstance(module, LinearBase | ParallelLMHead | RoutedExperts)
         if (is_layer or is_tied_head) and module not in seen:
             seen.add(module)
