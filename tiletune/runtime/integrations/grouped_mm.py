@@ -11,11 +11,10 @@ from tiletune.model.kinds.grouped import Grouped
 from tiletune.model.problem import Problem
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array, Arrays
+from tiletune.runtime.arrays.torch_ops import define_op
 from tiletune.runtime.experts.calls import run_call
 from tiletune.runtime.experts.planner import LayerDecision, find_chain
 from tiletune.runtime.sources import Source
-
-_OP = "tiletune::grouped_mm"
 
 
 def grouped_mm(
@@ -84,8 +83,4 @@ def _fake(x: Array, w: Array, offs: Array) -> Array:
     return x.new_empty((x.shape[0], w.shape[1]))
 
 
-torch.library.define(
-    _OP, "(Tensor x, Tensor w, Tensor offs) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,)
-)
-torch.library.impl(_OP, "CompositeExplicitAutograd", _run)
-torch.library.register_fake(_OP, _fake)
+define_op("grouped_mm", "(Tensor x, Tensor w, Tensor offs) -> Tensor", _run, _fake)

@@ -9,6 +9,7 @@ from tiletune.model.errors import InputError
 from tiletune.model.layer import Layer
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
+from tiletune.runtime.arrays.torch_ops import define_op
 from tiletune.runtime.decisions import decision_for
 from tiletune.runtime.operands import terms_of
 from tiletune.runtime.packing.plans import in_packed_order
@@ -19,8 +20,6 @@ from tiletune.runtime.packing.weights import (
     layer_in_form,
     layer_of,
 )
-
-_OP = "tiletune::packed_linear"
 
 
 def packed_linear(x: Array, w: PackedWeights, bias: Array, activation: str | None) -> Array:
@@ -85,12 +84,12 @@ def _backward(ctx: Any, gradient: Array) -> tuple[Array, ...]:
     )
 
 
-torch.library.define(
-    _OP,
+define_op(
+    "packed_linear",
     "(Tensor x, Tensor data, Tensor? bias, str? activation, int n, int k, str dtype, str weights, "
     "int group_size, int zero_points) -> Tensor",
-    tags=(torch.Tag.pt2_compliant_tag,),
+    _run_op,
+    _fake,
+    _backward,
+    _save_for_backward,
 )
-torch.library.impl(_OP, "CompositeExplicitAutograd", _run_op)
-torch.library.register_fake(_OP, _fake)
-torch.library.register_autograd(_OP, _backward, setup_context=_save_for_backward)

@@ -8,12 +8,11 @@ import torch
 from tiletune.model.errors import InputError
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
+from tiletune.runtime.arrays.torch_ops import define_op
 from tiletune.runtime.decisions import decision_for
 from tiletune.runtime.integrations.packed_op import packed_linear
 from tiletune.runtime.operands import terms_of
 from tiletune.runtime.packing.weights import PackedWeights
-
-_OP = "tiletune::linear"
 
 
 def linear(
@@ -144,12 +143,12 @@ def _backward(ctx: Any, gradient: Array) -> tuple[Array, ...]:
     )
 
 
-torch.library.define(
-    _OP,
+define_op(
+    "linear",
     "(Tensor x, Tensor w, Tensor? bias=None, Tensor? x_scale=None, Tensor? w_scale=None, "
     "str? activation=None, bool fast_accum=False) -> Tensor",
-    tags=(torch.Tag.pt2_compliant_tag,),
+    run_linear,
+    _fake,
+    _backward,
+    _save_for_backward,
 )
-torch.library.impl(_OP, "CompositeExplicitAutograd", run_linear)
-torch.library.register_fake(_OP, _fake)
-torch.library.register_autograd(_OP, _backward, setup_context=_save_for_backward)

@@ -14,12 +14,12 @@ from tiletune.model.errors import InputError
 from tiletune.model.packed_layout import BLOCK_ROWS
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
+from tiletune.runtime.arrays.torch_ops import define_op
 from tiletune.runtime.integrations.fusion.storage import are_adjacent, stacked
 from tiletune.runtime.integrations.packed_op import run_packed
 from tiletune.runtime.integrations.pytorch import run_linear
 from tiletune.runtime.packing.weights import layer_in_form
 
-_OP = "tiletune::fused_linear"
 # In place of a layer's `Packing`.
 _NOT_PACKED = 0, "", "none", 0, 0
 _MOVED = (
@@ -88,12 +88,11 @@ def _backward(ctx: Any, gradient: Array) -> None:
     )
 
 
-torch.library.define(
-    _OP,
+define_op(
+    "fused_linear",
     "(Tensor x, Tensor[] weights, Tensor[] biases, Tensor? x_scale, Tensor[] w_scales, "
     "str? activation, int k, str dtype, str format, int group_size, int zero_points) -> Tensor",
-    tags=(torch.Tag.pt2_compliant_tag,),
+    _run,
+    _fake,
+    _backward,
 )
-torch.library.impl(_OP, "CompositeExplicitAutograd", _run)
-torch.library.register_fake(_OP, _fake)
-torch.library.register_autograd(_OP, _backward)

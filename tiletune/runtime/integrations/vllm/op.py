@@ -10,8 +10,7 @@ from typing import NamedTuple
 import torch
 
 from tiletune.runtime.arrays.interface import Array
-
-_OP = "tiletune::vllm_linear"
+from tiletune.runtime.arrays.torch_ops import define_op
 
 
 class Switch(NamedTuple):
@@ -52,10 +51,9 @@ def _fake(x: Array, x_scale: Array, w: Array, w_scale: Array, bias: Array, key: 
     return x.new_empty((*x.shape[:-1], w.shape[0]), dtype=switches[key].out_dtype)
 
 
-torch.library.define(
-    _OP,
+define_op(
+    "vllm_linear",
     "(Tensor x, Tensor? x_scale, Tensor w, Tensor? w_scale, Tensor? bias, str key) -> Tensor",
-    tags=(torch.Tag.pt2_compliant_tag,),
+    _run,
+    _fake,
 )
-torch.library.impl(_OP, "CompositeExplicitAutograd", _run)
-torch.library.register_fake(_OP, _fake)
