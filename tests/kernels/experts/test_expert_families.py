@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 
 import tiletune
 from tiletune.evaluator.backends import compile_kernel
-from tiletune.evaluator.screening import rejection_of
+from tiletune.evaluator.screening import rejection_of, screen
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
 from tiletune.model.chain import evaluate
 from tiletune.model.problem import Problem
+from tiletune.search.strategies.candidates import Candidates
+from tiletune.search.strategies.opening import opening_of
 
 EXPERTS, GROUPED = FAMILIES["sm90_experts"], FAMILIES["sm90_grouped"]
 QWEN = {"kind": "experts", "experts": 128, "top_k": 8}
@@ -84,6 +86,14 @@ def test_every_size_has_a_small_space_and_valid_seeds(tokens, variant):
     # Between the sizes that it searches, a range compiles only the first.
     between = Space.of(EXPERTS, EXPERTS.values_for_a_range(problem), problem)
     assert list(EXPERTS.seed_configs(problem, between.values)) == seeds[:1]
+
+
+def test_a_default_search_knows_all_its_binaries_before_it_starts():
+    problem = Problem.parse("16x768x2048", **QWEN)
+    space = Space.of(EXPERTS, {}, problem)
+    valid = screen(space, range(space.size), "sm90", problem.operation, problem.extents).passed
+    opening = opening_of(Candidates(space, valid, []), problem, "sm90", {}, EXPERTS.usual_trials)
+    assert opening.is_all and len(opening.configs) == EXPERTS.usual_trials
 
 
 def test_best_says_why_no_config_takes_a_size(db):

@@ -1,6 +1,6 @@
 """The knobs of the families for expert layers and grouped GEMMs, and how the rules see them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from tiletune.kernels.experts import search_values
@@ -93,6 +93,11 @@ class _GroupedGemms(Family):
         """Only the cost model's first choice, since each further seed takes seconds to compile."""
         first = next(iter(self.seed_configs(problem, Space.of(self, {}, problem).values)), {})
         return {name: (value,) for name, value in first.items()}
+
+    def learned_us(self, configs: Sequence[Config], problem: Problem) -> Sequence[float]:
+        """The analytic model stands in, so that a size's binaries compile in one early wave."""
+        [factor] = self.cost_factors
+        return [factor.value(config.knobs, problem, self.archs[0]) for config in configs]
 
     def seed_configs(self, problem: Problem, values: KnobValues) -> Iterable[Knobs]:
         return search_values.promising_configs(layer_problem_of(problem), values, self.gemms)
