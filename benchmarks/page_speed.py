@@ -80,7 +80,7 @@ def choose_pages(db: Location) -> dict[str, list[str]]:
 def time_responses(client: httpx.Client, pid: int, pages: dict[str, list[str]]) -> None:
     """The first load of a page is the first that this server has had of it."""
     server = psutil.Process(pid)
-    print(f"\n{'ms, to the last byte':34}{'first':>8}{'median':>8}{'slowest':>8}{'most CPU':>10}")
+    print(f"{'ms, to the last byte':34}{'first':>8}{'median':>8}{'slowest':>8}{'most CPU':>10}")
     for name, paths in pages.items():
         walls, cpus = [], []
         for path in paths:
@@ -94,6 +94,8 @@ def time_responses(client: httpx.Client, pid: int, pages: dict[str, list[str]]) 
 def time_in_chromium(client: httpx.Client, pages: dict[str, list[str]]) -> None:
     print(f"{'ms, until it is painted':34}{'first':>8}{'median':>8}{'slowest':>8}")
     with open_chromium() as driver:
+        # Chromium's own start is no part of a page's time. Its cache is still empty.
+        open_page(driver, "data:text/html,<p>tiletune")
         for name, paths in pages.items():
             if not name.startswith("API"):
                 times = [open_page(driver, str(client.base_url.join(path))) for path in paths]
@@ -152,7 +154,9 @@ def main() -> None:
             # A server of its own, so that the first loads are the first here too.
             with running_server(db) as (client, _):
                 time_in_chromium(client, pages)
+        started = time.perf_counter()
         with running_server(db) as (client, server):
+            print(f"\nThe server took {time.perf_counter() - started:.1f} s to start.")
             time_responses(client, server.pid, pages)
             if arguments.trials:
                 read_during_a_job(client, pages, arguments.trials)

@@ -91,6 +91,11 @@ _TEMPLATES.globals |= {
 _TEMPLATES.globals["parts"] = _TEMPLATES.get_template("parts.html").module
 
 
+def compile_templates() -> None:
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)
+
+
 def render(request: Request, template: str, **values: object) -> HTMLResponse:
     page = _TEMPLATES.get_template(template)
     asked = {"typed": request.query_params, "path_params": request.path_params}

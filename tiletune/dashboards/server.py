@@ -9,7 +9,8 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 
 import uvicorn
@@ -17,6 +18,7 @@ import uvicorn
 from tiletune.dashboards.access import Access, is_loopback
 from tiletune.dashboards.app import build_app
 from tiletune.dashboards.queue.runner import Runner, log
+from tiletune.dashboards.rendering import compile_templates
 from tiletune.dashboards.service import Service, load_kernels
 from tiletune.db.engine.database import (
     Location,
@@ -25,9 +27,11 @@ from tiletune.db.engine.database import (
     reading,
     writing,
 )
+from tiletune.db.queries.outcomes import reading_outcomes
 from tiletune.evaluator.workers.cluster import parse_address
-from tiletune.model.errors import InputError, at_least_one
+from tiletune.model.errors import InputError, TiletuneError, at_least_one
 from tiletune.model.text import printable
+from tiletune.results.versions import cache_fingerprints
 
 _MAX_PORT = 65535
 _REQUESTS_GRACE_S = 5
@@ -82,12 +86,22 @@ def serve(
     )
     server = uvicorn.Server(config)
     with _listening(host, port) as listener, _logging(), _holding_wal(db), _stopping(server):
+        _preload(db)
         name = f"[{host}]" if ":" in host else host
         print(f"Serving on http://{name}:{listener.getsockname()[1]}", flush=True)
         if given is None:
             print(f"Token: {access.token}", flush=True)
         with Runner(service).running(), _collecting_seldom():
             server.run([listener])
+
+
+def _preload(db: Location) -> None:
+    """Does what would otherwise double the time of a first page."""
+    compile_templates()
+    import_module("tiletune.results.prediction.prediction")
+    # A page that meets the same trouble reports it.
+    with suppress(TiletuneError), _collecting_seldom(), reading_outcomes(db) as outcomes:
+        cache_fingerprints(outcomes)
 
 
 @contextmanager

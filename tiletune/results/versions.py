@@ -12,7 +12,7 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from tiletune.db.queries.outcomes import Outcomes
-from tiletune.db.records import BriefFailure, Stored, StoredBuild
+from tiletune.db.records import BriefFailure, Stored, StoredBuild, StoredFailure
 from tiletune.kernels import family_of
 from tiletune.kernels.family import Family
 from tiletune.model.config import Config
@@ -108,35 +108,47 @@ def compiled_hashes(kernel: SourceKernel, arch: str) -> set[str]:
 
 def current_by_job(outcomes: Outcomes, items: Sequence[Item]) -> list[Item]:
     """For counts and comparisons, where writing the source of every config would take too long."""
-    return _passing_by_job(items, partial(is_current, outcomes))
+    return _passing(items, _by_part(items), partial(is_current, outcomes))
 
 
 def current_failures(outcomes: Outcomes, items: Sequence[BriefFailure]) -> list[BriefFailure]:
     """As `current_by_job`. It reads in full only the failures that it checks."""
-    for order in (items, reversed(items)):
-        # One query reads the end of every job.
-        outcomes.failures_by_id(list({_part_of(each): each.row_id for each in order}.values()))
-    return _passing_by_job(
-        items, lambda each: is_current(outcomes, outcomes.failures_by_id([each.row_id])[0])
+    parts = _by_part(items)
+    # One query reads both ends of every part.
+    _ends_of(outcomes, parts)
+    return _passing(
+        items, parts, lambda each: is_current(outcomes, outcomes.failures_by_id([each.row_id])[0])
     )
 
 
-def _passing_by_job(items: Sequence[OfJob], check: Callable[[OfJob], bool]) -> list[OfJob]:
-    """A job runs one release, so if its first and last items agree, they speak for the rest."""
-    parts = list(map(_part_of, items))
-    by_part = defaultdict(list)
-    for part, item in zip(parts, items, strict=True):
-        by_part[part].append(item)
-    verdicts = {
-        part: verdict
-        for part, own in by_part.items()
-        if len(own) > _CHECKED_WHOLE and (verdict := check(own[0])) == check(own[-1])
-    }
-    return [
-        item
-        for part, item in zip(parts, items, strict=True)
-        if (verdicts[part] if part in verdicts else check(item))
-    ]
+def cache_fingerprints(outcomes: Outcomes) -> None:
+    """Writes the sources that `current_failures` will ask for. It compiles nothing."""
+    for stored in _ends_of(outcomes, _by_part(outcomes.brief_failures(None, None))):
+        family_of(outcomes, stored.config.family, stored.scope).source_now(stored)
+
+
+def _ends_of(outcomes: Outcomes, parts: list[list[BriefFailure]]) -> list[StoredFailure]:
+    return outcomes.failures_by_id([own[end].row_id for own in parts for end in (0, -1)])
+
+
+def _by_part(items: Sequence[OfJob]) -> list[list[OfJob]]:
+    parts = defaultdict(list)
+    for item in items:
+        parts[_part_of(item)].append(item)
+    return list(parts.values())
+
+
+def _passing(
+    items: Sequence[OfJob], parts: list[list[OfJob]], check: Callable[[OfJob], bool]
+) -> list[OfJob]:
+    """A job runs one release, so if a part's first and last items agree, they speak for it."""
+    failing: set[int] = set()
+    for own in parts:
+        if len(own) > _CHECKED_WHOLE and (verdict := check(own[0])) == check(own[-1]):
+            failing.update(() if verdict else map(id, own))
+        else:
+            failing.update(id(item) for item in own if not check(item))
+    return [item for item in items if id(item) not in failing] if failing else list(items)
 
 
 def _part_of(item: Stored | BriefFailure) -> tuple[int, str]:
