@@ -3,10 +3,13 @@
 A row of that file is one problem's winner: `set`, `problem`, `shape`, `variant`, `family` and
 `config`. Timing adds `times_us`, which is in context, and perhaps `back_to_back_us`. Each gives the
 time of "tiletune" and of each peer.
+
+`python -m benchmarks.winners FILE` writes the shipped winners, for `--reuse` and `winner_checks`.
 """
 
 import argparse
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -21,6 +24,7 @@ from benchmarks.scratch import alone_on, new_database, printing_failure
 from benchmarks.tune_sets import tune_side_by_side
 from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
+from tiletune.db.engine.location import SHIPPED
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.model.gpu import Gpu
@@ -197,3 +201,16 @@ def _best(row: Row, gpu: Gpu, db: Path) -> Row:
     if best.match == "stale":
         print(f"The winner of {row['problem']} was tuned with an earlier kernel.")
     return {"family": best.family, "config": dict(best.config)}
+
+
+def save_shipped(path: Path) -> None:
+    shipped, rows = tiletune.leaderboard(db=SHIPPED), rows_of(["variants"])
+    named_already = {row["problem"] for row in rows}
+    rows += [new_row("shipped", b.shape, {}) for b in shipped if b.problem not in named_already]
+    configs = {best.problem: {"family": best.family, "config": best.config} for best in shipped}
+    rows = [row | configs[row["problem"]] for row in rows]
+    path.write_text(json.dumps({"gpu": shipped[0].gpu, "rows": rows}, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    save_shipped(Path(sys.argv[1]))

@@ -59,6 +59,11 @@ def cli(capsys, monkeypatch):
     return run
 
 
+def pytest_itemcollected(item):
+    if "shared_ray" in item.fixturenames:
+        item.add_marker("job")
+
+
 def pytest_collection_modifyitems(config, items):
     """Under xdist the slow files start first, so that no worker ends long after the others."""
 

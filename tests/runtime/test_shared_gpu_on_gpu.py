@@ -171,6 +171,7 @@ def megabytes_of_graphs(function, x, w, graphs):
     return (free_before - torch.cuda.mem_get_info()[0]) / 1e6, kept
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("graphs", ["one pool", "own pools", "out given"])
 @pytest.mark.parametrize("shape", [(M, N, K), (256, 256, 32768)])
 def test_a_thousand_graphs_keep_little_more_than_pytorchs(crown, shape, graphs):

@@ -6,7 +6,7 @@ from tiletune.cuda.discovery import find_gpus
 from tiletune.cuda.monitor import Monitor
 from tiletune.model.problem import Problem
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 
 
 @pytest.mark.parametrize("shape", ["1024x1024x1024", "4096x4096x4096"])

@@ -5,7 +5,7 @@ import pytest
 from tiletune.evaluator.bench.timer import time_interleaved
 from tiletune.model.problem import Problem
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 
 
 def test_the_spacer_in_context_takes_what_it_takes_alone(bench):

@@ -24,8 +24,7 @@ def read(folder, shape):
 
 @pytest.fixture(scope="module")
 def whole():
-    """No cost model was fitted to this size."""
-    return read(WHOLE_SPACES, "256x8192x1024")
+    return read(WHOLE_SPACES, "2048x2048x2048")
 
 
 def source_of(config):
