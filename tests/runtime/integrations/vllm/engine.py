@@ -93,6 +93,8 @@ def write_config(folder, **changes):
 
 def config_of(folder, *, compilation=(), kernels=(), model=(), most_tokens=MOST_TOKENS, **others):
     plain = {"mode": 0, "backend": "eager", "custom_ops": ["none"], "cudagraph_mode": "NONE"}
+    # With block scales vLLM would turn these on, and they need ops that the stand-in only declares.
+    plain["pass_config"] = {"fuse_norm_quant": False, "fuse_act_quant": False}
     native = {"ir_op_priority": {name: ["native"] for name in _IR_OPS}}
     return configs.VllmConfig(
         model_config=configs.ModelConfig(str(folder), skip_tokenizer_init=True, **dict(model)),

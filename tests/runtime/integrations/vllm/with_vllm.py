@@ -24,6 +24,7 @@ from tiletune.cuda import nvrtc
 from tiletune.runtime import device
 from tiletune.runtime.integrations.vllm import comparison, linear, register
 from tiletune.runtime.integrations.vllm.experts import ExpertsProduct
+from tiletune.runtime.integrations.vllm.op import switches
 from tiletune.runtime.integrations.vllm.product import LeftToVllmError
 from tiletune.runtime.integrations.vllm.survey import survey
 
@@ -365,29 +366,29 @@ def test_piecewise_cuda_graphs_replay_our_kernels(server, form, backend):
     else:
         settings = prepare_fp8(server, form)[0]
     server.slower_at, counts = (2,), [2, 8, 32]
-    plain = server.load(None, **settings)
     settings["compilation"] = {"mode": 3, "backend": backend, "cudagraph_mode": "PIECEWISE"}
     settings["compilation"] |= {"cudagraph_capture_sizes": counts}
     tuned = server.load(**settings)
     tuned.hidden_states(engine.MOST_TOKENS)
     ids, positions = (torch.arange(32, device="cuda") for _ in range(2))
 
-    def run(loaded, tokens, graphs):
-        with loaded.step(tokens, graphs):
-            return loaded.model(ids[:tokens], positions[:tokens]).clone()
+    def run(tokens, graphs):
+        with tuned.step(tokens, graphs):
+            return tuned.model(ids[:tokens], positions[:tokens]).clone()
 
     captured = compilation_counter.num_cudagraph_captured
     with graph_capture(torch.device("cuda")):
         for tokens in reversed(counts):
-            run(tuned, tokens, CUDAGraphMode.PIECEWISE)
+            run(tokens, CUDAGraphMode.PIECEWISE)
     assert compilation_counter.num_cudagraph_captured == captured + 3 * len(counts)
     assert Counter(problem.m for problem in server.ran) == {8: 8, 32: 8}
+    # Outside the graphs, the same compiled code now runs vLLM's kernels. An uncompiled model is no
+    # reference: Inductor rounds otherwise before FP8, and that alone moved the output by over 5%.
+    for key, switch in switches.items():
+        server.patch.setitem(switches, key, switch._replace(tokens=frozenset()))
     for tokens in counts * 2:
         ids.random_(1024)
-        with torch.compiler.set_stance("force_eager"):
-            plain.model.model.do_not_compile = True
-            wanted = run(plain, tokens, CUDAGraphMode.NONE)
-        assert_close(run(tuned, tokens, CUDAGraphMode.PIECEWISE), wanted, 0.05)
+        assert_close(run(tokens, CUDAGraphMode.PIECEWISE), run(tokens, CUDAGraphMode.NONE), 0.05)
     assert len(server.ran) == 16
 
 
