@@ -79,6 +79,7 @@ def test_a_config_offers_only_what_can_be_exported(serving, kinds, family, downl
     client = serving(kinds)
     page = client.get(f"/configs/{WINNERS[family].id}")
     assert words in page.text and re.search(r"<details open><summary>\S*config.cuh", page.text)
+    assert ("Banks of operand A" in page.text) == (family != "sm90_mixed")
     statuses = [client.get(link).status_code for link in links(page, "/downloads/")]
     assert statuses == [200] * downloads
 

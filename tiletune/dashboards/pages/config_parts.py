@@ -47,7 +47,8 @@ def _wgmma_banks(kernel: Description, operand: str) -> Picture | None:
     swizzle = of_operand(operand, kernel.swizzle)
     if not (swizzle and kernel.dtype and kernel.mma_atom):
         return None
-    if not parse_mma_atom(kernel.mma_atom).is_wgmma:
+    # Packed weights reach the WGMMA in registers, and not through a swizzled tile.
+    if not parse_mma_atom(kernel.mma_atom).is_wgmma or (operand == "A" and kernel.packed_a_bytes):
         return None
     columns = (_CORE_MATRIX_BYTES << swizzle[0]) // ELEMENT_BYTES[kernel.dtype]
     drawn = draw_banks((16, columns), dtype=kernel.dtype, swizzle=str(swizzle))
