@@ -1,6 +1,7 @@
 """Launches a job with real failures over HTTP, cancels it while it times, and resumes it.
 
 Meanwhile `tiletune tune` runs a size of three built-in kinds on the same GPU and database.
+The browser tests use a copy of that database: see tests/dashboards/recorded.py.
 """
 
 import argparse

@@ -7,6 +7,8 @@ import pytest
 import uvicorn
 
 from tests.dashboards.made_up import KERNEL_FILE, TOKEN, fill
+from tests.dashboards.recorded import unpack
+from tests.support.internals import with_unchanged_kernels
 from tiletune.dashboards.access import Access
 from tiletune.dashboards.app import build_app
 from tiletune.dashboards.service import Service, load_kernels
@@ -62,6 +64,14 @@ def filled(tmp_path_factory):
     db = tmp_path_factory.mktemp("dashboards") / "tiletune.db"
     fill(db)
     return db
+
+
+@pytest.fixture
+def recorded(db):
+    """Its results count as current, whatever has become of the built-in kernels since."""
+    unpack(db)
+    with with_unchanged_kernels():
+        yield db
 
 
 @pytest.fixture

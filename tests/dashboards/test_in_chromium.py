@@ -12,7 +12,8 @@ from selenium.webdriver.support.select import Select
 
 import tiletune
 from tests.dashboards import chromium
-from tests.dashboards.made_up import CRASHED, LARGE_SHAPE, MARKUP, MODEL, SHAPE, TOKEN, WINNER
+from tests.dashboards.made_up import MARKUP, MODEL, TOKEN, WINNER
+from tests.dashboards.recorded import KERNEL
 from tests.support.store import SM90, made_up_job
 from tiletune.db.engine.transactions import transact
 from tiletune.db.writes.job_control import beat
@@ -28,6 +29,10 @@ class Tab:
 
     def find(self, selector):
         return self.driver.find_element("css selector", selector)
+
+    def click(self, words):
+        """The first link with those words, once a page has one."""
+        self.wait_until(lambda: self.driver.find_elements("partial link text", words))[0].click()
 
     def texts(self, selector):
         """In one step, because a live page may be replaced between two."""
@@ -76,28 +81,45 @@ def tab(driver, switch):
     assert [line for line in logged if not re.search("status of 40[01]|DISCONNECTED", line)] == []
 
 
-def test_from_the_sorted_winners_through_a_heat_map_to_a_failures_why(tab, serving, filled):
-    serving(filled)
-    tab.open("/best?dtype=bf16")
-    assert len(tab.texts("#roofline circle")) == 4
-    tab.driver.find_element("link text", "vs cuBLAS").click()
-    tab.wait_for("th[aria-sort=descending]", "vs cuBLAS")
-    assert tab.texts("#winners .name") == [f"{LARGE_SHAPE} bf16", f"{SHAPE} bf16"]
-    tab.driver.find_element("link text", f"{SHAPE} bf16").click()
-    tab.wait_for("#heat-map .title", "stages")
-    assert {"★ 26.8", "✕ fault", "✕ compile_error", "rejected"} < set(tab.texts("#heat-map td"))
-    tab.driver.find_element("link text", "✕ fault").click()
-    tab.wait_for("#why", "It crashed.")
-    assert CRASHED.id in tab.driver.title
+def test_from_the_sorted_winners_through_a_heat_map_to_a_failures_why(tab, serving, recorded):
+    serving(recorded)
+    winners = sorted(tiletune.leaderboard(db=recorded), key=lambda each: -each.vs_cublas)
+    tab.open("/best")
+    assert len(tab.texts("#roofline circle")) == 2 * len(winners) == 8
+    tab.click("vs baseline")
+    tab.wait_for("th[aria-sort=descending]", "vs baseline")
+    assert tab.texts("#winners .name") == [each.problem for each in winners]
+    tab.click(KERNEL)
+    tab.click("DEFECT")
+    tab.wait_for("#heat-map .title", "DEFECT")
+    assert {"✕ fault", "✕ timeout", "✕ wrong_result", "rejected"} < set(tab.texts("#heat-map td"))
+    tab.click("✕ fault")
+    tab.wait_for("#why", "cudaErrorIllegalAddress")
+    assert "DEFECT=illegal_address" in tab.texts("#knobs dt")
 
 
-def test_two_ticks_compare_two_sizes_winners(tab, serving, filled):
-    serving(filled)
-    tab.open("/best?dtype=bf16")
-    for box in tab.driver.find_elements("css selector", "[data-pick]"):
+def test_a_resumed_job_leads_to_its_wrong_results(tab, serving, recorded):
+    serving(recorded)
+    tab.open("/jobs/1")
+    assert tab.texts("#funnel .n") == ["77", "77", "75", "72"]
+    assert tab.texts("#funnel a") == ["1 fault", "1 timeout", "3 wrong_result"]
+    tab.click("3 wrong_result")
+    tab.click("DEFECT=write_past_output")
+    tab.wait_for(".shared", "DEFECT=write_past_output")
+    assert len(tab.texts("#failures tbody tr")) == 1
+
+
+def test_two_ticks_compare_an_expert_layers_fastest(tab, serving, recorded):
+    serving(recorded)
+    tab.open("/best?kind=experts")
+    tab.click("32 experts, top 4")
+    tab.wait_for("#leaders", "vs PyTorch")
+    for box in tab.driver.find_elements("css selector", "[data-pick]")[:2]:
         box.click()
-    tab.wait_for("#comparison", LARGE_SHAPE)
-    assert SHAPE in tab.texts("#comparison td")[0]
+    first, second = tiletune.leaderboard(kind="experts", top=2, db=recorded)
+    tab.wait_for(".lead", f"{first.config_id} took")
+    differing = [name for name, value in first.config.items() if second.config[name] != value]
+    assert tab.texts("#comparison .differs th") == differing
 
 
 def test_a_menu_keeps_the_focus_and_agrees_with_the_chart_after_back(tab, serving, filled):
@@ -217,12 +239,15 @@ def test_a_jobs_page_follows_it_and_keeps_the_focus(tab, serving, db):
     assert tab.run("return document.activeElement === window.focused")
 
 
-@pytest.mark.parametrize("width", [390, 1280])
-def test_the_winners_figures_are_in_view(tab, serving, db, width):
-    serving(db)
-    screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-    tab.emulate("Emulation.setDeviceMetricsOverride", **screen)
-    tab.open("/best")
-    for box in ("document.documentElement", "document.querySelector('#winners').parentNode"):
-        assert tab.run(f"return {box}.scrollWidth <= {box}.clientWidth"), box
-    assert tab.find("#winners .ratio").is_displayed()
+def test_the_figures_are_in_view_on_a_phone_and_at_1280_px(tab, serving, recorded):
+    cut_off = (
+        "return [document.documentElement, ...document.querySelectorAll('.card.table')]"
+        ".filter((box) => box.scrollWidth > box.clientWidth).length"
+    )
+    serving(recorded)
+    for path in ("/best", "/best?shipped=true", "/jobs/2"):
+        tab.open(path)
+        for width in (390, 1280):
+            screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+            tab.emulate("Emulation.setDeviceMetricsOverride", **screen)
+            assert not tab.run(cut_off) and tab.find("td .ratio").is_displayed(), (path, width)
