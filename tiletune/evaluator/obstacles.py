@@ -29,12 +29,15 @@ def obstacle_to(problem: Problem, archs: Collection[str] = ()) -> Failure | None
     """
     families = [family for family in FAMILIES.values() if family.serves(problem.operation)]
     archs = sorted(archs) or [family.archs[0] for family in families[:1]]
+    pairs = [(family, arch) for family in families for arch in archs if arch in family.archs]
+    # A seed config usually passes, which saves screening any space.
+    if any(_takes_a_seed_config(family, arch, problem) for family, arch in pairs):
+        return None
     obstacles = []
-    for family in families:
-        for arch in filter(family.archs.__contains__, archs):
-            if not (obstacle := _obstacle_in(family, arch, problem)):
-                return None
-            obstacles.append(obstacle)
+    for family, arch in pairs:
+        if not (obstacle := _obstacle_in(family, arch, problem)):
+            return None
+        obstacles.append(obstacle)
     return next(iter(obstacles), None)
 
 
@@ -42,15 +45,20 @@ def explained(obstacle: Failure) -> str:
     return f"{obstacle.reason} Rule: {obstacle.cause}. Fix: {obstacle.fix}."
 
 
+def _takes_a_seed_config(family: Family, arch: str, problem: Problem) -> bool:
+    operation, size = problem.operation, problem.extents
+    if family.refusal(operation):
+        return False
+    seeds = family.seed_configs(problem, Space.of(family, {}, problem).values)
+    configs = (family.config(**knobs) for knobs in islice(seeds, _SEED_CONFIGS))
+    return not all(rejection_of(family, config, arch, operation, size) for config in configs)
+
+
 def _obstacle_in(family: Family, arch: str, problem: Problem) -> Failure | None:
     operation, size = problem.operation, problem.extents
     if refusal := family.refusal(operation):
         return as_failure(refusal)
     space = Space.of(family, {}, problem)
-    # A seed config usually passes, which saves screening the space.
-    for knobs in islice(family.seed_configs(problem, space.values), _SEED_CONFIGS):
-        if not rejection_of(family, family.config(**knobs), arch, operation, size):
-            return None
     if not suits_bulk(family):
         passed = screen(space, range(space.size), arch, operation).passed
         each = screen(space, passed, arch, operation, size)

@@ -250,6 +250,16 @@ def test_a_size_that_no_kernel_takes_is_reported_with_the_reason(shared_ray, no_
     assert "wgmma-needs-k-major: 2,112" in cli("failures", *problem).out
 
 
+@pytest.mark.parametrize("objective", ["time", "energy"])
+def test_a_job_of_only_such_sizes_starts_no_ray(monkeypatch, tmp_path, db, objective):
+    stand_in.install(monkeypatch, tmp_path)
+    monkeypatch.setattr("tiletune.search.job.workers.local_ray", None)
+    report = tiletune.tune("16x3072x614", dtype="e4m3", objective=objective, db=db)
+    assert (report.state, report.gpu) == ("done", stand_in.STAND_IN.model.name)
+    assert new(report) == {"rejected": report.results[0].configs}
+    assert "The row pitch of A is 614 B" in report.notes[-1]
+
+
 def test_too_many_sizes_for_the_time_are_warned_of_before_any_work(no_gpu, db):
     def stop(progress):
         raise tiletune.TiletuneError(f"{progress.stage}: {progress.notice}")

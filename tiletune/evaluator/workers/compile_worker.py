@@ -101,6 +101,13 @@ class CompileWorker(Worker):
         return result
 
 
+class RulesInDriver(CompileWorker):
+    """For a job that will compile nothing, and so has no Ray."""
+
+    def _call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        return function(*arguments)
+
+
 def _nothing() -> None:
     """Unpickling it imports this module."""
 

@@ -53,7 +53,7 @@ class WorkerPool:
 
     def check(self, gpu: GpuModel | None) -> str | None:
         """What the work for this model is waiting for, if anything. Raises if it cannot go on."""
-        if gpu and not self.gpus[gpu].size:
+        if gpu and self.gpus[gpu].losses and not self.gpus[gpu].size:
             raise TiletuneError(self.gpus[gpu].losses[-1])
         queue = self.gpus[gpu] if gpu and self.gpus[gpu].waiting_for else self.cpus
         if (hold_up := queue.waiting_for) is None:

@@ -7,7 +7,9 @@ from math import inf
 from threading import Thread
 
 from tiletune.db.records import Scope
+from tiletune.evaluator.obstacles import obstacle_to
 from tiletune.evaluator.workers.gpu_worker import GpuWorker, UnfitSizeError
+from tiletune.kernels import FAMILIES
 from tiletune.model.problem import Problem
 from tiletune.results.selection import are_two_files
 from tiletune.search.job.budgets.budget import Budget, trial_limit
@@ -22,7 +24,16 @@ from tiletune.search.job.screener import Screener
 from tiletune.search.job.search_loop import SearchLoop
 from tiletune.search.job.size_report import point_to_failures, report_size
 from tiletune.search.job.size_start import SizeStart, has_opening, start_size
+from tiletune.search.job.spec.resolved_job import ResolvedJob
 from tiletune.search.strategies.study import ConfigStudy
+
+
+def has_nothing_to_run(resolved: ResolvedJob) -> bool:
+    """Whether no built-in kernel takes any of its sizes. Such a job only records the reasons."""
+    is_built_in = all(FAMILIES.get(family.name) is family for family in resolved.families)
+    if resolved.ray or resolved.knobs or resolved.ranges or not (is_built_in and resolved.validate):
+        return False
+    return all(obstacle_to(problem, [resolved.target.arch]) for problem in resolved.sizes)
 
 
 def search_all_sizes(job: RunningJob) -> None:
@@ -35,7 +46,7 @@ def search_all_sizes(job: RunningJob) -> None:
         forget_stale_trials(job, job.scope(problem))
     due = {each: weights[each] for each in weights if name_of(job.scope(each)) not in finished}
     shares = TimeShares(due, job.searches_end_at)
-    if resolved.strategy == "guided" and target.gpus:
+    if resolved.strategy == "guided" and job.gpus.size:
         # scikit-learn loads while the workers start, and not when the first results are in.
         Thread(target=import_module, args=["tiletune.search.strategies.learner"]).start()
     screener, ahead = Screener(job, weights), CompileAhead(job, list(due))
@@ -63,7 +74,7 @@ def search_all_sizes(job: RunningJob) -> None:
                 if problem in due:
                     _search(job, scope, start, history, shares.take(problem), ahead)
                     shares.search_ended()
-                    if scope.gpu:
+                    if scope.gpu and problem not in screener.obstacles:
                         hold_final(job, scope, history, partial(start_next, problem))
                     finished.append(name_of(scope))
             except UnfitSizeError as error:

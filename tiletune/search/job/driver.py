@@ -16,7 +16,7 @@ from tiletune.evaluator.backends import backend_named
 from tiletune.evaluator.workers.remote import StoppedError
 from tiletune.model.errors import TiletuneError
 from tiletune.results.reproduce import command
-from tiletune.search.job.all_sizes import search_all_sizes
+from tiletune.search.job.all_sizes import has_nothing_to_run, search_all_sizes
 from tiletune.search.job.budgets.forecast import overrun
 from tiletune.search.job.heartbeat import Heartbeat
 from tiletune.search.job.interrupt import Interrupt
@@ -56,10 +56,9 @@ def run_job(
         )
         try:
             board.publish()
-            with (
-                heartbeat.beating(interrupt.request),
-                workers_for(resolved, binaries, interrupt, board.publish) as (pool, per_model),
-            ):
+            only_rules = work is search_all_sizes and has_nothing_to_run(resolved)
+            workers = workers_for(resolved, binaries, interrupt, board.publish, only_rules)
+            with heartbeat.beating(interrupt.request), workers as (pool, per_model):
                 heartbeat.runs_on(_gpu_names(per_model))
                 for each in per_model:
                     gpu = next(iter(each.target.gpus), None)

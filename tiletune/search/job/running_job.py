@@ -98,7 +98,7 @@ class RunningJob:
     def require_energy_counter(self) -> None:
         """Call it first, so that no search is spent on a job whose finals would fail."""
         model = self.resolved.target.model
-        if self.wants_energy and model and not self.counts_energy:
+        if self.wants_energy and model and self.gpus.size and not self.counts_energy:
             raise TiletuneError(
                 f"NVML has no energy counter for {model.name}, as for a MIG slice or some virtual "
                 "GPUs, so --objective energy cannot be measured here"

@@ -1,13 +1,14 @@
 """Starts a job's workers: on this machine, or on a Ray cluster."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from threading import Thread
 
 from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.monitor import Monitor
 from tiletune.evaluator.bench.precompile import precompile_bench
 from tiletune.evaluator.workers.cluster import NodeProbe, joined_ray
+from tiletune.evaluator.workers.compile_worker import RulesInDriver
 from tiletune.evaluator.workers.gpu_process import Setup, open_cupy_bench
 from tiletune.evaluator.workers.gpu_worker import GpuContext
 from tiletune.evaluator.workers.local_ray import local_ray
@@ -25,10 +26,21 @@ def workers_for(
     binaries: BinaryCache,
     interrupt: Interrupt,
     notify: Callable[[str | None], None],
+    only_rules: bool = False,
 ) -> Iterator[tuple[WorkerPool, list[ResolvedJob]]]:
-    """Yields the worker pool, and the job resolved for each GPU model."""
+    """Yields the worker pool, and the job resolved for each GPU model.
+
+    With `only_rules`, Ray is not started, and the pool can do nothing but apply the rules.
+    """
     cache, contract = None if resolved.ray else binaries, resolved.family.contract
     setup = Setup(cache, contract, open_cupy_bench, Monitor, resolved.default_kernel)
+
+    context = GpuContext(setup, resolved.deadline_s, resolved.allow_busy)
+    if only_rules:
+        with closing(WorkerPool(filter(None, [resolved.target.model]), context, 1)) as pool:
+            pool.cpus.add(RulesInDriver(context.nodes, binaries, context.closing))
+            yield pool, [resolved]
+        return
 
     def on_wait(notice: str | None) -> None:
         if interrupt.requested:
@@ -53,7 +65,6 @@ def workers_for(
         else:
             nodes, per_model = [local_node(resolved.cpus, resolved.target.gpus)], [resolved]
         models = filter(None, (each.target.model for each in per_model))
-        context = GpuContext(setup, resolved.deadline_s, resolved.allow_busy)
         pool = WorkerPool(models, context, resolved.cpus)
         cleanup.callback(pool.close)
         for node in nodes:
