@@ -22,6 +22,11 @@ def binary_hash(cubin: bytes, kernel: Compilable, *more_cubins: bytes) -> str:
     return _digest_of_code(cubin, *more_cubins).ended_by(kernel.launch_digest)
 
 
+def cubin_hash(cubin: bytes, entry: str) -> str:
+    """A hash of a kernel's code, however it is launched."""
+    return _digest_of_code(cubin).ended_by(entry)
+
+
 # Configs that share a cubin are hashed one after another.
 @lru_cache(maxsize=32)
 def _digest_of_code(*cubins: bytes) -> DigestStart:

@@ -19,11 +19,13 @@ class Binary:
     # The kernel's name in the binary, where the launch does not give it.
     symbol: str = ""
     backend: str = ""
+    # Only where configs with other launches may share the cubin.
+    cubin_hash: str = ""
 
     @property
     def version(self) -> str:
         """The version under which outcomes of running it are stored."""
-        return f"{self.fingerprint}:{self.build.binary_hash}"
+        return ":".join(filter(None, (self.fingerprint, self.cubin_hash, self.build.binary_hash)))
 
 
 def compile_source(

@@ -16,6 +16,7 @@ from tiletune.model.version import without_defaults
 MAX_WORKSPACE_BYTES = 32 * 1024**2
 _PAIR_BYTES = 8
 _DIGEST_BYTES = 8
+DIGEST_LENGTH = 2 * _DIGEST_BYTES
 _TMA_SHARED_ALIGNMENT = 128
 
 

@@ -1,7 +1,8 @@
 """The version of an outcome names the source that was compiled, and the binary that came of it.
 
 It reads "FINGERPRINT:BINARY_HASH". A compile error has only the fingerprint, and so has every
-outcome that release 0.1.0 stored.
+outcome that release 0.1.0 stored. The binary's hash covers its launch. Where configs may share a
+cubin, "FINGERPRINT:CUBIN_HASH:BINARY_HASH" names that too.
 """
 
 from dataclasses import fields
@@ -16,6 +17,11 @@ def source_of(version: str) -> str:
 def binary_of(version: str) -> str:
     """The binary's hash, or the fingerprint for a version that names no binary."""
     return version.rpartition(":")[2]
+
+
+def hashes_of(version: str) -> list[str]:
+    """Those of the cubin and the binary, where it names them. A wrong result sticks to each."""
+    return version.split(":")[1:]
 
 
 def names_binary(version: str) -> bool:

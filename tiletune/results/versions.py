@@ -19,7 +19,7 @@ from tiletune.model.config import Config
 from tiletune.model.errors import TiletuneError
 from tiletune.model.kernel import SourceKernel
 from tiletune.model.outcome import Status
-from tiletune.model.version import binary_of, names_binary, source_of
+from tiletune.model.version import binary_of, hashes_of, names_binary, source_of
 
 Item = TypeVar("Item", bound=Stored)
 OfJob = TypeVar("OfJob", bound=Stored | BriefFailure)
@@ -90,20 +90,26 @@ class _Comparisons:
 _comparisons: WeakKeyDictionary[Outcomes, _Comparisons] = WeakKeyDictionary()
 
 
-@lru_cache(maxsize=1024)
 def compiled_hashes(kernel: SourceKernel, arch: str) -> set[str]:
-    """One hash, or none if there is no compiler or the source no longer compiles."""
+    """The binary's one hash, or none if it cannot be compiled."""
+    return set(hashes_of(compiled_version(kernel, arch))[-1:])
+
+
+@lru_cache(maxsize=1024)
+def compiled_version(kernel: SourceKernel, arch: str) -> str:
+    """Empty if there is no compiler, or the source no longer compiles."""
     # Imported here, so that a query about unedited source does not load the compiler.
     from tiletune.cuda.binary_cache import BinaryCache
     from tiletune.cuda.nvrtc import CompileError
-    from tiletune.evaluator.binary_hash import binary_hash
+    from tiletune.evaluator.binary_hash import binary_hash, cubin_hash
     from tiletune.evaluator.compiler import compile_source
 
     try:
         cubin, _ = compile_source(kernel.source, arch, BinaryCache.from_environment())
     except (CompileError, TiletuneError):
-        return set()
-    return {binary_hash(cubin, kernel)}
+        return ""
+    hashes = cubin_hash(cubin, kernel.launch.entry), binary_hash(cubin, kernel)
+    return ":".join([kernel.fingerprint, *hashes])
 
 
 def current_by_job(outcomes: Outcomes, items: Sequence[Item]) -> list[Item]:

@@ -1,4 +1,4 @@
-"""A wrong result sticks to its binary, at every size and on every GPU, until it is withdrawn."""
+"""A wrong result sticks to its cubin, at every size and on every GPU, until it is withdrawn."""
 
 from collections.abc import Iterable
 
@@ -7,8 +7,8 @@ from tiletune.db.records import Scope, Stored, StoredFailure, StoredMeasurement
 from tiletune.kernels import FAMILIES
 from tiletune.model.config import Config
 from tiletune.model.operation import Operation
-from tiletune.model.version import binary_of, names_binary, source_of
-from tiletune.results.versions import compiled_hashes, is_current
+from tiletune.model.version import hashes_of, names_binary, source_of
+from tiletune.results.versions import compiled_version, is_current
 
 
 def wrong_result(
@@ -22,10 +22,9 @@ def wrong_result(
 def _wrong_row(
     outcomes: Outcomes, config: Config, operation: Operation, version: str
 ) -> int | None:
-    binary = binary_of(version)
-    # Two configs may share a binary.
-    for each in outcomes.wrong_binaries(config.id, binary if names_binary(version) else config.id):
-        is_same = binary_of(each.version) == binary or source_of(each.version) == source_of(version)
+    # Other configs may share its binary, or its cubin.
+    for each in outcomes.wrong_binaries(config.id, *hashes_of(version)):
+        is_same = not set(each.version.split(":")).isdisjoint(version.split(":"))
         if each.scope.operation == operation and (
             is_same or _may_be_todays(outcomes, outcomes.failures_by_id([each.row_id])[0])
         ):
@@ -47,7 +46,7 @@ def version_to_check(outcomes: Outcomes, config: Config, scope: Scope) -> str:
     kernel = FAMILIES[config.family].cuda_kernel(config, scope.arch, scope.operation)
     if not kernel or not any(names_binary(each.version) for each in wrong):
         return ""
-    return next((f"{kernel.fingerprint}:{h}" for h in compiled_hashes(kernel, scope.arch)), "")
+    return compiled_version(kernel, scope.arch)
 
 
 def wrong_result_against(outcomes: Outcomes, timed: Stored) -> StoredFailure | None:

@@ -86,17 +86,23 @@ def make_wrong_in_final(folder, *groups):
         (folder / f"wrong-in-final-{config.id}").touch()
 
 
-def test_a_wrong_result_holds_for_all_that_do_the_same(shared_ray, monkeypatch, tmp_path, db):
+def test_a_wrong_result_holds_for_its_whole_cubin(shared_ray, monkeypatch, tmp_path, db):
     stand_in.install(monkeypatch, tmp_path)
-    # Only the first to enter the final is caught, as a race may be.
-    tiletune.tune("2048x2048x2048", knobs=ONE_ORDER | {"cta_group": 16}, db=db)
+    orders = SM90.defaults | {"cta_order": ["row", "column"], "cta_group": [16, 32]}
+    assert tiletune.tune("1024x1024x1024", knobs=orders, db=db).results[0].best
+    # Only one config is caught, as a race may be.
     make_wrong_in_final(tmp_path, 16)
-    report = tiletune.tune("2048x2048x2048", knobs=ONE_ORDER, objective="energy", db=db)
-    assert report.results[0].best is None and report.counts["wrong_result"] == 2
+    tiletune.tune("2048x2048x2048", knobs=ONE_ORDER | {"cta_group": 16}, db=db)
 
-    runs = len(stand_in.runs_in(tmp_path))
-    later = tiletune.tune("2048x2048x2048", knobs=ONE_ORDER | {"cta_group": [16, 64]}, db=db)
-    assert later.results[0].best is None and len(stand_in.runs_in(tmp_path)) == runs
+    later = tiletune.tune("2048x2048x2048", knobs=orders | {"stages": [3, 4]}, db=db)
+    assert later.results[0].best.config["stages"] != SM90.defaults["stages"]
+    tiletune.export_results(tmp_path / "out.tiletune", db=db, shape="1024x1024x1024")
+    for each in (db, tmp_path / "other.db"):
+        tiletune.import_results(tmp_path / "out.tiletune", db=each)
+        with pytest.raises(tiletune.TiletuneError, match="that was timed has failed since"):
+            tiletune.best("1024x1024x1024", db=each)
+    with pytest.raises(tiletune.TiletuneError, match="wrong result at 2048x2048x2048"):
+        tiletune.export_kernel(tmp_path / "gemm.cu", knobs={"cta_group": 3}, db=db)
 
 
 def test_a_wrong_result_is_kept_if_the_job_stops_meanwhile(shared_ray, monkeypatch, tmp_path, db):

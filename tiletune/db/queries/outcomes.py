@@ -30,7 +30,7 @@ from tiletune.db.schema import tables
 from tiletune.db.schema.tables import builds, configs, failures, measurements
 from tiletune.model.config import Config
 from tiletune.model.outcome import RUN_FAILURE_STATUSES, Status
-from tiletune.model.version import binary_of
+from tiletune.model.version import hashes_of
 
 Json = dict[str, Any]
 # None stands for all.
@@ -173,17 +173,17 @@ class Outcomes:
         return known[keys]
 
     def _read_wrong(self, keys: tuple[str, ...]) -> Mapping[str, list[WrongBinary]]:
-        """By config, and again by binary. No keys stand for all."""
+        """By config, and again by cubin and by binary. No keys stand for all."""
         query = select(*failures.c["id", "scope_id", "config_id", "version"]).where(*_WRONG)
         if keys:
-            of_binary = (failures.c.version.endswith(key, autoescape=True) for key in keys)
+            of_binary = (failures.c.version.contains(key, autoescape=True) for key in keys)
             query = query.where(or_(failures.c.config_id.in_(keys), *of_binary))
         found, scopes = defaultdict(list), self.scope_list.by_id
         for row_id, scope_id, config_id, version in self.connection.execute(query).all():
             if scope_id in scopes:
                 wrong = WrongBinary(row_id, scopes[scope_id], version)
-                found[config_id].append(wrong)
-                found[binary_of(version)].append(wrong)
+                for key in (config_id, *hashes_of(version)):
+                    found[key].append(wrong)
         return found
 
     def latest_final(self, scope: Scope) -> LatestFinal | None:

@@ -10,7 +10,7 @@ from tiletune.cuda.chains import ChainFunction, ChainLauncher
 from tiletune.cuda.driver_calls import Addresses, Function, Launcher
 from tiletune.cuda.nvrtc import CompileError, compiler_version
 from tiletune.evaluator.backends.backend import SIZES_OF, Backend, Call, Loaded, Runnable
-from tiletune.evaluator.binary_hash import binary_hash
+from tiletune.evaluator.binary_hash import binary_hash, cubin_hash
 from tiletune.evaluator.compile_errors import explain_compile_error
 from tiletune.evaluator.compiler import Binary, compile_source, integer_ops, read_build, reports_in
 from tiletune.evaluator.factors import FACTORS
@@ -41,7 +41,8 @@ class NvrtcBackend(Backend[SourceKernel]):
         reports = [reports_in(log).get(step.entry, "") for step in steps]
         hashed, dynamic_bytes = binary_hash(cubin, kernel), max(step.shared_bytes for step in steps)
         build = read_build(compiler_version(), hashed, reports, dynamic_bytes, per_mma)
-        return Binary(cubin, build, kernel.fingerprint)
+        shared = cubin_hash(cubin, kernel.launch.entry)
+        return Binary(cubin, build, kernel.fingerprint, cubin_hash=shared)
 
     def shared_source(self, kernel: SourceKernel) -> Hashable:
         return kernel.source, kernel.launch.entry, kernel.launch.shared_bytes

@@ -13,7 +13,7 @@ from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels.space import Space
 from tiletune.model.config import Config
 from tiletune.model.outcome import RUN_FAILURE_STATUSES, Failure, Status, Timing
-from tiletune.model.version import binary_of, names_binary
+from tiletune.model.version import hashes_of, names_binary
 from tiletune.results.energy import has_energy
 from tiletune.results.ranking import ranking
 from tiletune.results.versions import is_current
@@ -60,10 +60,8 @@ class History:
     earlier_trials: int = 0
     best_us: float | None = None
     leaders: dict[Config, Leader] = field(default_factory=dict)
-    # Wrong results, by the binary's hash. Release 0.1.0 stored only a config's id.
+    # Wrong results, by each hash of their version. Release 0.1.0 stored only a config's id.
     wrong: dict[str, Failure] = field(default_factory=dict)
-    # The configs in `done` that an earlier job found wrong at this very size.
-    wrong_here: dict[Config, Failure] = field(default_factory=dict)
     # Whether the last final measured energy.
     has_energy: bool = False
 
@@ -71,7 +69,7 @@ class History:
         """`ran` is the binary, if it got as far as a GPU."""
         self.leaders.pop(config, None)
         if ran and isinstance(outcome, Timing):
-            outcome = self.wrong.get(ran.build.binary_hash) or self.wrong.get(config.id, outcome)
+            outcome = self.wrong_against(config, ran.version) or outcome
         if isinstance(outcome, Timing):
             assert ran
             self.done[config] = outcome.median_us
@@ -80,9 +78,12 @@ class History:
         elif isinstance(outcome, Failure):
             self.done[config] = outcome
             if ran and outcome.status is Status.WRONG_RESULT:
-                self.wrong[ran.build.binary_hash] = outcome
+                self.wrong |= dict.fromkeys(hashes_of(ran.version), outcome)
         else:
             self.done[config] = None
+
+    def wrong_against(self, config: Config, version: str) -> Failure | None:
+        return next(filter(None, map(self.wrong.get, (*hashes_of(version), config.id))), None)
 
     @property
     def baseline(self) -> Config | None:
@@ -141,11 +142,6 @@ def read_history(job: RunningJob, scope: Scope, space: Space, outcomes: Outcomes
             history.done[config] = outcome
         elif isinstance(outcome, float):
             history.to_repeat.append(config)
-    history.wrong_here = {
-        config: each.failure
-        for config, each in failed.items()
-        if each.status is Status.WRONG_RESULT and config in history.done
-    }
     comparable = (outcome for config, outcome in history.done.items() if config not in back_to_back)
     history.best_us = min((each for each in comparable if isinstance(each, float)), default=None)
     if scope.gpu:
@@ -189,7 +185,7 @@ def _read_leaders(
         if wrong.scope.operation != scope.operation:
             continue
         if names_binary(wrong.version):
-            history.wrong[binary_of(wrong.version)] = wrong.failure
+            history.wrong |= dict.fromkeys(hashes_of(wrong.version), wrong.failure)
         elif wrong_result(outcomes, wrong.config, scope.operation):
             history.wrong[wrong.config.id] = wrong.failure
 

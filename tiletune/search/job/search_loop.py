@@ -52,9 +52,6 @@ class SearchLoop:
         self._answered: SimpleQueue[Config] = SimpleQueue()
         # By their effect at this size. Configs that do the very same share one run.
         self._runs: dict[Hashable, Future[Outcome]] = {}
-        for config, failure in history.wrong_here.items():
-            self._runs[self._effect_of(config)] = known = Future[Outcome]()
-            known.set_result(failure)
 
     def run(self) -> None:
         job, first = self._job, self._history.first_config

@@ -17,7 +17,7 @@ from tiletune.kernels.family import Family
 from tiletune.model.config import Config
 from tiletune.model.outcome import Failure, Final
 from tiletune.model.problem import Problem
-from tiletune.model.version import binary_of, is_of_binary
+from tiletune.model.version import is_of_binary
 from tiletune.results.ranking import ENTRY_MARGIN
 from tiletune.search.job.history import MOST_LEADERS, History, Leader
 from tiletune.search.job.running_job import RunningJob
@@ -124,7 +124,7 @@ def _candidates_due(history: History, job: RunningJob, problem: Problem) -> list
     leaders = {
         config: leader
         for config, leader in history.leaders.items()
-        if history.wrong.keys().isdisjoint((config.id, binary_of(leader.version)))
+        if not history.wrong_against(config, leader.version)
     }
     distinct = _without_repeats(leaders, job.families, problem)
     chosen = choose_candidates(distinct, job.families) if leaders else []
