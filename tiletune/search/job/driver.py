@@ -1,9 +1,10 @@
 """Drives one job from start to end. The driver is the job's only writer."""
 
+import gc
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -29,7 +30,21 @@ from tiletune.search.strategies.study import quiet_optuna
 
 Work = Callable[[RunningJob], None]
 
+_YOUNG_COLLECTIONS_PER_FULL = 500
 
+
+@contextmanager
+def _with_fewer_full_collections() -> Iterator[None]:
+    """A job keeps its trials, and scanning them for garbage would take a fifth of its time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(*usual[:2], _YOUNG_COLLECTIONS_PER_FULL)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_with_fewer_full_collections()
 def run_job(
     resolved: ResolvedJob,
     db: Location,
