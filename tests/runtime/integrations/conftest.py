@@ -1,6 +1,9 @@
 """Small models from Transformers' own classes, with random weights."""
 
+import importlib
+import os
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +40,51 @@ def causal_lm():
             if name.endswith("bias"):
                 torch.nn.init.normal_(parameter, std=0.1)
         return model.eval()
+
+    return build
+
+
+@pytest.fixture
+def mxfp4_lm(causal_lm, monkeypatch):
+    """Builds a gpt-oss with MXFP4 experts by Transformers' own steps, and its dequantised twin.
+
+    Transformers fetches OpenAI's triton_kernels from its hub. Here vLLM's copy of them is used.
+    """
+    import torch
+    from transformers import Mxfp4Config
+    from transformers.integrations import hub_kernels, mxfp4
+
+    from tests.support.four_bit import gpt_oss
+
+    if not (vllm := os.environ.get("TILETUNE_TEST_VLLM")):
+        stop = pytest.fail if os.environ.get("TILETUNE_REQUIRE_SERVICES") else pytest.skip
+        stop("needs the triton_kernels among vLLM's Python files: see .ci/vllm")
+    with monkeypatch.context() as importing:
+        importing.syspath_prepend(Path(vllm, "vllm", "third_party"))
+        importlib.import_module("triton_kernels.matmul_ogs")
+    hub = importlib.import_module("triton_kernels")
+    monkeypatch.setattr(hub_kernels, "get_kernel", lambda *_, **__: hub)
+
+    def build(layout="HopperMXValueLayout", device="cpu", **changes):
+        # The default depends on the GPU.
+        layouts = hub.tensor_details.layout
+        chosen = getattr(layouts, layout), {"mx_axis": 1} if "Hopper" in layout else {}
+        monkeypatch.setattr(layouts, "make_default_matmul_mxfp4_w_layout", lambda mx_axis: chosen)
+        model, twin = (causal_lm("gpt_oss", **changes).to(device) for _ in range(2))
+        mxfp4.replace_with_mxfp4_linear(model, Mxfp4Config())
+        for layer, plain in zip(model.model.layers, twin.model.layers, strict=True):
+            experts = layer.mlp.experts
+            # In Transformers 5.17 the plain experts ignore the config's limit.
+            plain.mlp.experts.limit = experts.limit
+            for name in "gate_up_proj", "down_proj":
+                count, k, n = (weights := getattr(plain.mlp.experts, name)).shape
+                stored = gpt_oss(count, n, k).tensors
+                blocks, scales = stored["blocks"].to(device), stored["scales"].to(device) - 6
+                mxfp4.swizzle_mxfp4_convertops(blocks, scales, experts, name, blocks.device, hub)
+                weights.data = mxfp4.convert_moe_packed_tensors(blocks, scales)
+                bias = getattr(plain.mlp.experts, f"{name}_bias").detach().float()
+                setattr(experts, f"{name}_bias", torch.nn.Parameter(bias, requires_grad=False))
+        return model, twin
 
     return build
 

@@ -124,6 +124,17 @@ def test_fp8_experts_pass_their_block_scales(calls):
     assert calls == ["swiglu"]
 
 
+@pytest.mark.filterwarnings("ignore:tiletune.patch took only")
+def test_fp4_experts_that_quantise_their_inputs_are_named():
+    from transformers.integrations import finegrained_fp8 as fp8
+
+    config = transformers.Qwen3MoeConfig(hidden_size=64, moe_intermediate_size=32, num_experts=2)
+    experts = fp8.FP8Experts(config)
+    experts.down_proj = torch.nn.Parameter(torch.zeros(2, 64, 16, dtype=torch.int8), False)
+    [(why, names)] = tiletune.patch(torch.nn.ModuleDict({"experts": experts})).left_alone.items()
+    assert "its FP4 weights take FP8 inputs" in why and names == ["experts"]
+
+
 def test_the_grouped_gemm_is_pytorchs_off_the_gpu():
     a, b = torch.randn(9, 16), torch.randn(3, 8, 16).mT
     offs = torch.tensor([2, 2, 9], dtype=torch.int32)

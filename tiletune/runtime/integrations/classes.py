@@ -4,7 +4,7 @@ from functools import cache
 from types import MethodType
 from typing import Any
 
-from tiletune.workloads.models.torch_module import original_class
+from tiletune.workloads.models.module_classes import original_class
 
 # Every attribute that `patch` gives a module starts with this.
 _PREFIX = "tiletune_"
@@ -21,6 +21,18 @@ def set_class(module: Any, kind: type) -> None:
 
 def mix_in(module: Any, mixin: type) -> None:
     set_class(module, _subclass(mixin, original_class(module)))
+
+
+def take_over_forward(module: Any, function_name: str) -> dict[str, Any]:
+    """Undoes a library's binding of that function as the module's `forward`, and returns it."""
+    own, hidden = vars(module), {}
+    for name, value in list(own.items()):
+        if isinstance(value, MethodType) and value.__code__.co_name == function_name:
+            hidden[name] = own.pop(name)
+            # Under any other name, a hook such as Accelerate's has saved it and will call it.
+            if name != "forward":
+                own[name] = MethodType(type(module).forward, module)
+    return hidden
 
 
 def restore(module: Any) -> None:

@@ -58,7 +58,7 @@ class TunedExperts(torch.nn.Module):  # type: ignore[misc]
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         for name, axis in _interleaved(self):
             if prefix + name in state:
-                state[prefix + name] = _halved(state[prefix + name], axis)
+                state[prefix + name] = halved(state[prefix + name], axis)
         # With assign=True, these tensors become the parameters.
         for key in state.keys() & {prefix + name for name in _transposed(self)}:
             state[key] = _k_major(state[key])
@@ -119,7 +119,7 @@ def tune_experts(
     for each in experts:
         found[each.layer_in(), torch_arrays.view(each.module.down_proj).device].append(each)
     for (layer, index), same in found.items():
-        spans = [] if index is None else _load(layer, index)
+        spans = [] if index is None else load_chains(layer, index)
         for each in same:
             _take(each.module, each.form)
             each.module.tiletune_tokens = None if index is None else _joined(spans)
@@ -146,7 +146,7 @@ def _take(module: Any, form: ExpertsForm) -> None:
     # The setter would also change the sub-configs, which the copy shares.
     module.config._experts_implementation_internal = _NAME
     for name, axis in _interleaved(module):
-        _rewrite(module, name, _halved(getattr(module, name).data, axis))
+        _rewrite(module, name, halved(getattr(module, name).data, axis))
     for name in _transposed(module):
         _rewrite(module, name, _k_major(getattr(module, name).data))
 
@@ -173,7 +173,7 @@ def _k_major(transposed: Array) -> Array:
     return transposed.mT.contiguous().mT
 
 
-def _halved(values: Array, axis: int) -> Array:
+def halved(values: Array, axis: int) -> Array:
     return values.unflatten(axis, (-1, 2)).transpose(axis, axis + 1).flatten(axis, axis + 1)
 
 
@@ -194,7 +194,7 @@ def _register() -> None:
             interface.register(_NAME, experts_forward)
 
 
-def _load(layer: Layer, index: int) -> Sequence[KernelRange]:
+def load_chains(layer: Layer, index: int) -> Sequence[KernelRange]:
     device, called = device_at(index), layer._replace(operation=layer.operation.as_called)
     table = current_source().table(called, device.gpu, may_compile=True)
     assert table

@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 from functools import partial
-from types import MethodType
 from typing import Any
 
 import torch
 
+from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.model.kinds.mixed_input import as_mixed_input
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
-from tiletune.runtime.integrations.classes import mix_in, restore
+from tiletune.runtime.decisions import current_source
+from tiletune.runtime.device import device_at
+from tiletune.runtime.integrations.classes import mix_in, restore, take_over_forward
 from tiletune.runtime.integrations.layers import FusableLayer, Packing
 from tiletune.runtime.integrations.packed_op import packed_linear
 from tiletune.runtime.packing.checkpoints import stored_codes
@@ -131,6 +133,12 @@ def unpack_layer(module: Any) -> None:
         module.register_buffer(name, codes)
 
 
+def load_dequantizer(index: int) -> None:
+    """The fallback's kernel, which a graph capture could not compile."""
+    gpu = device_at(index).gpu
+    current_source().gate_cubin(gpu, may_compile=gpu.arch in ARCHITECTURES)
+
+
 def suspend_decompression(model: Any) -> None:
     """Removes the hook if nothing is left for it. Otherwise it passes over the packed layers."""
     handle = vars(model).get(_HOOK)
@@ -152,14 +160,8 @@ def _hide_from_compressed_tensors(module: Any) -> dict[str, Any]:
     own = vars(module)
     if "quantization_scheme" not in own:
         return {}
-    hidden = {"quantization_scheme": own.pop("quantization_scheme")}
-    for name, value in list(own.items()):
-        if isinstance(value, MethodType) and value.__code__.co_name == "quantized_forward":
-            hidden[name] = own.pop(name)
-            # Under any other name, a hook such as Accelerate's has saved it and will call it.
-            if name != "forward":
-                own[name] = MethodType(TunedFourBit.forward, module)
-    return hidden
+    scheme = {"quantization_scheme": own.pop("quantization_scheme")}
+    return scheme | take_over_forward(module, "quantized_forward")
 
 
 def _codes(module: Any) -> Array:

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 
 from tiletune.runtime.integrations.four_bit import TunedFourBit
-from tiletune.workloads.models.module_experts import experts_of, obstacle_of
-from tiletune.workloads.models.torch_module import kind_of_matrices, original_class, weights_of
+from tiletune.workloads.models.module_classes import original_class
+from tiletune.workloads.models.module_experts import obstacle_of
+from tiletune.workloads.models.mxfp4_experts import triton_tensors
+from tiletune.workloads.models.torch_module import expert_layers, kind_of_matrices, weights_of
 
 # `patch` warns if it takes less than this share of the bytes of the model's matrices.
 _LEAST_SHARE = 0.1
@@ -21,7 +23,7 @@ def report_left_alone(model: Any, refused: Mapping[str, str]) -> dict[str, list[
     `refused` says, by name, why a 4-bit layer or an expert layer was not taken after all.
     """
     names, sizes, taken = defaultdict(list), Counter[str](), 0
-    experts = {each.module for each in experts_of(model) if each.path not in refused}
+    experts = {each.module for each in expert_layers(model) if each.path not in refused}
     for name, module in model.named_modules():
         if weights_of(module) or isinstance(module, TunedFourBit) or module in experts:
             taken += _bytes(module)
@@ -47,7 +49,9 @@ def _tensors(module: Any) -> list[Any]:
 
 
 def _bytes(module: Any) -> int:
-    return sum(each.numel() * each.itemsize for each in _tensors(module))
+    stored = (tensor.storage.data for tensor in triton_tensors(module).values())
+    held = *_tensors(module), *filter(torch.is_tensor, stored)
+    return sum(each.numel() * each.itemsize for each in held)
 
 
 def _why(name: str, module: Any) -> str:

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import torch
 
-from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.model.errors import InputError
 from tiletune.model.kinds.dense import GATE_TERMS, Dense
 from tiletune.model.layer import KernelRange, Layer
@@ -19,6 +18,7 @@ from tiletune.runtime.device import device_at
 from tiletune.runtime.integrations.classes import restore
 from tiletune.runtime.integrations.experts import restore_experts, tune_experts, why_refused
 from tiletune.runtime.integrations.four_bit import (
+    load_dequantizer,
     pack_layer,
     resume_decompression,
     suspend_decompression,
@@ -27,8 +27,10 @@ from tiletune.runtime.integrations.four_bit import (
 from tiletune.runtime.integrations.fusion.fusing import fuse_model, separate_weights
 from tiletune.runtime.integrations.layers import tune_layer
 from tiletune.runtime.integrations.left_alone import report_left_alone
+from tiletune.runtime.integrations.mxfp4_experts import take_experts, unpack_experts
 from tiletune.runtime.operands import Views, problem_of
 from tiletune.workloads.models.module_experts import experts_of
+from tiletune.workloads.models.mxfp4_experts import mxfp4_experts_of, mxfp4_obstacles
 from tiletune.workloads.models.torch_module import (
     ModuleGemm,
     four_bit_gemms_of,
@@ -76,8 +78,8 @@ def patch(model: Any, *, fuse: bool = False, fuse_gate: bool = False) -> PatchRe
 
     It takes nn.Linear, Transformers' Conv1D and FP8 layers, and the 4-bit layers of
     compressed-tensors and of GPTQModel's torch backend, but no subclass of these. Transformers'
-    experts call `moe`. It warns if all these are under a tenth of the bytes of the model's
-    matrices.
+    experts, gpt-oss's MXFP4 ones included, call `moe`. It warns if all these are under a tenth
+    of the bytes of the model's matrices.
 
     Args:
         model: A `torch.nn.Module`. It is changed in place, and keeps one copy of its weights.
@@ -95,6 +97,9 @@ def patch(model: Any, *, fuse: bool = False, fuse_gate: bool = False) -> PatchRe
     refused = {each.path: why for each in experts_of(model) if (why := why_refused(each))}
     experts = [each for each in experts_of(model) if each.path not in refused]
     held += [each.module.down_proj for each in experts]
+    refused |= mxfp4_obstacles(model)
+    mxfp4 = list(mxfp4_experts_of(model))
+    held += [each.module.down_proj_bias for each in mxfp4]
     if any(each.is_cuda for each in (*held, *(module.weight for module in taken))):
         # A bundle that cannot be opened must leave the model as it was.
         current_source()
@@ -103,6 +108,7 @@ def patch(model: Any, *, fuse: bool = False, fuse_gate: bool = False) -> PatchRe
             pack_layer(module, form)
         except InputError as error:
             refused[name] = str(error)
+    packed_experts = take_experts(mxfp4, refused)
     suspend_decompression(model)
     report.left_alone = report_left_alone(model, refused)
     for module in taken:
@@ -122,7 +128,8 @@ def patch(model: Any, *, fuse: bool = False, fuse_gate: bool = False) -> PatchRe
             untuned.append(layer)
     if untuned:
         warnings.warn(f"{_NOT_TUNED}: {'; '.join(map(str, untuned))}", stacklevel=2)
-    report += [PatchedLayers(str(x), names, spans) for x, names, spans in tune_experts(experts)]
+    for layer, names, spans in (*tune_experts(experts), *packed_experts):
+        report.append(PatchedLayers(str(layer), names, spans))
     return report
 
 
@@ -136,6 +143,7 @@ def unpatch(model: Any) -> None:
         separate_weights(module)
         unpack_layer(module)
         resume_decompression(module)
+        unpack_experts(module)
         restore_experts(module)
         restore(module)
 
@@ -167,8 +175,7 @@ def _load(layer: Layer, index: int | None) -> Sequence[KernelRange]:
     for kernel in table.kernels.values():
         device.function(kernel)
     if not isinstance(operation, Dense):
-        # The fallback's kernel, which a graph capture could not compile.
-        current_source().gate_cubin(device.gpu, may_compile=device.gpu.arch in ARCHITECTURES)
+        load_dequantizer(index)
     elif operation.gate:
         # The plain product runs wherever no fused kernel won.
         _load(layer._replace(operation=operation.without(*GATE_TERMS)), index)

@@ -7,13 +7,26 @@ from itertools import chain
 from typing import Any
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.mixed_input import MixedInput
+from tiletune.model.kinds.mixed_input import MixedInput, as_mixed_input
 from tiletune.model.operation import parse_dtype
 from tiletune.model.packed_layout import Unpacked
 from tiletune.runtime.arrays.interface import DTYPE_NAMES, Array, Arrays
 from tiletune.runtime.arrays.libraries import arrays_of
-from tiletune.runtime.packing.checkpoints import Quantized, Tensors, reader_for, refuse, settings_of
-from tiletune.runtime.packing.conversions import converted, joined, reinterpreted, zeros
+from tiletune.runtime.packing.checkpoints import (
+    MXFP4_GROUP,
+    Quantized,
+    Tensors,
+    reader_for,
+    refuse,
+    settings_of,
+)
+from tiletune.runtime.packing.conversions import (
+    converted,
+    from_nibbles,
+    joined,
+    reinterpreted,
+    zeros,
+)
 from tiletune.runtime.packing.weights import PackedWeights, layer_of
 
 Named = Mapping[str, Array]
@@ -67,6 +80,16 @@ def pack(
 
     experts = _experts(tensors)
     return _stacked(map(pack_matrix, experts), len(experts)) if experts else pack_matrix(tensors)
+
+
+def stored_mxfp4(weights: PackedWeights, interleaved: bool) -> Named:
+    """The tensors in which gpt-oss stores one matrix. It undoes `pack`."""
+    arrays, (n, k, operation) = arrays_of(weights.data), layer_of(weights)
+    layout = as_mixed_input(operation).layout
+    codes, scales, _ = layout.unpack(weights.data, n, k, partial(zeros, arrays, weights.data))
+    blocks = from_nibbles(arrays, codes, "uint8").reshape(n, -1, MXFP4_GROUP // 2)
+    rows = [row // 2 + row % 2 * (n // 2) for row in range(n)] if interleaved else slice(None)
+    return {"blocks": blocks[rows], "scales": converted(arrays, scales[rows, :, 0], "uint8")}
 
 
 def _experts(tensors: Any) -> Sequence[object]:

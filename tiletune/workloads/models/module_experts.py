@@ -10,10 +10,13 @@ from tiletune.model.kinds.dense import SCALE_BLOCK
 from tiletune.model.kinds.experts import GATED_ACTIVATIONS, PLAIN_ACTIVATIONS, Experts
 from tiletune.model.layer import Layer
 from tiletune.workloads.models.built.experts import top_k_of
+from tiletune.workloads.models.module_classes import class_path
 from tiletune.workloads.models.torch_activations import activate
 
 _TYPES = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float32: "tf32"}
 _TYPES[torch.float8_e4m3fn] = "e4m3"
+_FP8 = "transformers.integrations.finegrained_fp8.FP8Experts"
+_GGUF = "transformers.integrations.gguf.utils.GgufExperts"
 # Transformers' decorator gives these to every module that uses its interface.
 _MARKS = ("config", "has_gate", "has_bias", "is_transposed", "_apply_gate")
 # `moe` reads no limit in the activations that have none.
@@ -61,6 +64,10 @@ def experts_of(model: Any) -> Iterator[ModuleExperts]:
 
 def obstacle_of(module: Any) -> str | None:
     """Why `moe` cannot stand in for a module that holds experts."""
+    if class_path(module) == _GGUF:
+        return "no kernel takes GGUF's blocks"
+    if class_path(module) == _FP8 and module.down_proj.dtype == torch.int8:
+        return "its FP4 weights take FP8 inputs, and the kernels for 4 bits take bf16 or f16"
     if not _uses_interface(module):
         return "it does not use Transformers' interface for experts"
     if getattr(module, "has_post_expert_norm", False):

@@ -13,7 +13,9 @@ from tiletune.model.layer import Layer
 from tiletune.model.problem import parse_shape
 from tiletune.workloads.call import Call
 from tiletune.workloads.models.four_bit_modules import FourBitForm, four_bit_form
-from tiletune.workloads.models.module_experts import experts_of
+from tiletune.workloads.models.module_classes import class_path, original_class
+from tiletune.workloads.models.module_experts import ModuleExperts, experts_of
+from tiletune.workloads.models.mxfp4_experts import Mxfp4Experts, mxfp4_experts_of
 from tiletune.workloads.tally import Tally
 
 _Read = TypeVar("_Read")
@@ -63,16 +65,6 @@ class ModuleGemm(NamedTuple):
         return [*terms, self.gate or "none"]
 
 
-def original_class(module: Any) -> type:
-    """Its class before `patch`, which marks its own. A subclass of one of those is not marked."""
-    return vars(type(module)).get("STANDS_FOR", type(module))  # type: ignore[no-any-return]
-
-
-def class_path(module: Any) -> str:
-    kind = original_class(module)
-    return f"{kind.__module__}.{kind.__name__}"
-
-
 def weights_of(module: Any) -> LayerWeights | None:
     """None unless `patch` takes the module. It takes no subclass, and no computed weight."""
     path = class_path(module)
@@ -96,6 +88,10 @@ def four_bit_layers(model: Any) -> Iterator[tuple[str, Any, FourBitForm]]:
     for name, module in model.named_modules():
         if form := _four_bit_form(module):
             yield name, module, form
+
+
+def expert_layers(model: Any) -> list[ModuleExperts | Mxfp4Experts]:
+    return [*experts_of(model), *mxfp4_experts_of(model)]
 
 
 def gemms_of(model: Any) -> Iterator[ModuleGemm]:
@@ -164,7 +160,7 @@ def read_module(model: Any, tokens: Sequence[int], tally: Tally) -> None:
             tally.add_problem(layer.at(m), len(roles), tuple(roles))
         for call, roles in layers.items():
             tally.add(0, call._replace(m=count), len(roles), tuple(roles))
-    for experts in experts_of(model):
+    for experts in expert_layers(model):
         listed.add(experts.path)
         layer = experts.layer_in(tally.defaults["dtype"] if "dtype" in tally.given else None)
         for count in tokens:
