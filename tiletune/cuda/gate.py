@@ -1,12 +1,11 @@
 """Launches gate.cu, which follows a plain product in the baseline and in `matmul`'s fallback."""
 
 import ctypes
-import weakref
 from importlib.resources import files
 
 from cuda.bindings import driver
 
-from tiletune.cuda.driver_calls import checked
+from tiletune.cuda.driver_calls import LoadedBinary, checked
 from tiletune.model.kinds.dense import as_dense
 from tiletune.model.problem import Problem
 
@@ -30,18 +29,11 @@ class _Arguments(ctypes.Structure):
     )
 
 
-class GateKernels:
-    """The binary of gate.cu, loaded. Its kernels launch in any context."""
-
-    def __init__(self, cubin: bytes) -> None:
-        self._library = checked(driver.cuLibraryLoadData(cubin, None, None, 0, None, None, 0))
-        weakref.finalize(self, driver.cuLibraryUnload, self._library).atexit = False
+class GateKernels(LoadedBinary):
+    """The binary of gate.cu. Its kernels launch in any context."""
 
     def function(self, entry: str) -> driver.CUfunction:
-        kernel = checked(driver.cuLibraryGetKernel(self._library, entry.encode()))
-        # Module loading is lazy. Forcing it here keeps it out of the first launch.
-        checked(driver.cuKernelGetFunction(kernel))
-        return driver.CUfunction(int(kernel))
+        return driver.CUfunction(int(self.load_kernel(entry)))
 
 
 class GateLauncher:
