@@ -88,6 +88,17 @@ def test_every_size_has_a_small_space_and_valid_seeds(tokens, variant):
     assert list(EXPERTS.seed_configs(problem, between.values)) == seeds[:1]
 
 
+@pytest.mark.parametrize("tokens", [1, 16, 128])
+def test_4_bit_seeds_at_few_tokens_have_one_warpgroup_and_two(tokens):
+    variant = {"experts": 32, "top_k": 4, "weights": "mxfp4"}
+    problem = Problem.parse((tokens, 2880, 2880), **QWEN | variant)
+    values = Space.of(EXPERTS, {}, problem).values
+    seeds = list(islice(EXPERTS.seed_configs(problem, values), EXPERTS.usual_trials // 2))
+    assert not any(rejection(problem.shape, knobs, **variant) for knobs in seeds)
+    for knob in "atom_layout", "down_atom_layout":
+        assert {knobs[knob] for knobs in seeds} == {"1x1x1", "2x1x1"}
+
+
 def test_a_default_search_knows_all_its_binaries_before_it_starts():
     problem = Problem.parse("16x768x2048", **QWEN)
     space = Space.of(EXPERTS, {}, problem)

@@ -20,6 +20,7 @@ def both(**knobs):
 
 NARROW = both(tile_n=16, stages=3) | {"down_tile_m": 64}
 WIDE = both(tile_m=256, tile_n=136, tile_k=64, atom_layout="2x1x1", cluster="1x2")
+TWO_NARROW = both(tile_n=8, tile_k=256, atom_layout="2x1x1") | {"tile_m": 256}
 PINGPONG = both(tile_n=24, schedule="pingpong", cluster="1x2", stages=3)
 BLOCK = {"dtype": "e4m3", "epilogue": "block_scales"}
 MXFP4, INT4 = {"weights": "mxfp4", "epilogue": "bias"}, {"weights": "int4", "group_size": 64}
@@ -42,6 +43,7 @@ CASES = {
     "per-channel": ("99x208x2576", NARROW, {"dtype": "e4m3", "epilogue": "row_scales,bias"}),
     "mxfp4, as gpt-oss": ("99x320x2880", NARROW, MXFP4 | {"activation": "swiglu_oai"}),
     "mxfp4, one token": ("1x192x352", both(tile_n=8, tile_k=256), MXFP4 | {"dtype": "f16"}),
+    "mxfp4, two warpgroups": ("16x320x2880", TWO_NARROW, MXFP4 | {"activation": "swiglu_oai"}),
     "int4, wide": ("700x192x328", WIDE | both(tile_n=96, cluster="1x1"), INT4 | {"zero_points": 1}),
     "int4, no gate": ("99x200x328", NARROW, INT4 | {"activation": "relu2"}),
     "grouped": ("999x200x328", PINGPONG, {"kind": "grouped", "top_k": None}),

@@ -1,5 +1,7 @@
 """`moe` on packed weights."""
 
+import re
+
 import pytest
 
 import tiletune
@@ -67,8 +69,10 @@ def test_off_the_gpu_pytorch_runs_the_dequantised_layer():
 
 def test_the_kernels_compile_and_what_they_cannot_do_is_rejected(binaries):
     operation = Problem.parse(None, **GPT_OSS).operation
-    log = compile_source(FAMILY.kernel(CONFIG, "sm90", operation).source, "sm90", binaries)[1]
+    two = FAMILY.config(**CONFIG.knobs | {"tile_m": 256, "atom_layout": "2x1x1"})
+    log = compile_source(FAMILY.kernel(two, "sm90", operation).source, "sm90", binaries)[1]
     assert "serialized" not in log and "warning" not in log
+    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
     for knobs, width, cause in [
         ({}, 96, "packed block of 64 rows"),
         ({"cluster": "1x2"}, 64, "not multicast"),

@@ -73,6 +73,10 @@ def _gemm_values(problem: Problem, gemm: str) -> KnobValues:
     if is_packed:
         # A stage of packed weights is a quarter as large.
         values = {**values, "tile_k": (128, 256), "stages": (3, 4, 5, 6, 8)}
+        # One warpgroup may unpack more slowly than memory delivers. With a gate, two need 256 rows.
+        values = {**values, "atom_layout": ("1x1x1", "2x1x1")}
+        if is_first:
+            values = {**values, "tile_m": (128, 256)}
     return values
 
 
