@@ -93,6 +93,7 @@ def test_a_job_takes_only_the_layers_that_a_family_serves(four_bit_experts, read
     workload = tiletune.shapes(four_bit_experts, tokens="1..16")
     job = resolve(JobSpec(list(_sizes([workload], {})), arch="sm90"))
     assert [size.names for size in job.sizes.values()] == [
+        ("experts",),
         ("qkv",),
         ("out",),
         ("router",),

@@ -7,15 +7,9 @@ from typing import NamedTuple
 from tiletune.model.errors import InputError
 from tiletune.model.operation import Operation
 from tiletune.model.problem import Problem
+from tiletune.model.token_counts import TokenCounts
 
 MAX_TOKENS = 2**20
-# Up to this M, every problem is one tile tall and takes about the same time.
-FEWEST_DISTINCT_TOKENS = 16
-
-# Each of these favours a different kind of kernel.
-_SEARCHED_TOKENS = (16, 32, 64, 128, 256, 512, 1024, 4096)
-# Here a GEMM has few waves, so the best tile changes more than once between powers of two.
-_TOKENS_BETWEEN_POWERS = (96, 192, 384, 768, 1536)
 
 
 class Layer(NamedTuple):
@@ -78,14 +72,10 @@ class TokenRange(NamedTuple):
 
     @property
     def searched(self) -> list[int]:
-        """The counts at which a job searches for kernels."""
-        return sorted({min(max(m, self.first), self.last) for m in _SEARCHED_TOKENS})
+        """The counts at which a job searches for a dense layer's kernels."""
+        return TokenCounts().searched_in(*self)
 
     @property
     def ladder(self) -> list[int]:
-        """The counts at which the winners are benchmarked. None is over twice the one before."""
-        powers = (
-            FEWEST_DISTINCT_TOKENS << doublings for doublings in range(self.last.bit_length())
-        )
-        inside = (m for m in (*powers, *_TOKENS_BETWEEN_POWERS) if self.first < m < self.last)
-        return sorted({*self, *self.searched, *inside})
+        """The counts at which its winners are benchmarked. None is over twice the one before."""
+        return TokenCounts().ladder_in(*self)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from tiletune.model.errors import at_least_one, one_of
 from tiletune.model.operand import TYPE_BITS, Operand
 from tiletune.model.sizes import Sizes
+from tiletune.model.token_counts import TokenCounts
 
 ELEMENT_BYTES = {dtype: bits // 8 for dtype, bits in TYPE_BITS.items() if bits >= 8}
 OUTPUT_DTYPES = {"bf16": "bf16", "f16": "f16", "e4m3": "bf16", "tf32": "f32"}
@@ -66,6 +67,7 @@ class Operation:
         tolerance: That class's (relative, absolute) tolerance. None derives it from the output's
             type.
         baseline: The name of the library that a final times beside the candidates.
+        token_counts: For a layer, the values of m at which a range of tokens is searched and timed.
         dtype: The type that its arithmetic is done in.
         epilogue: "none", or terms joined by "+".
         kernel: The name of a user's kernel, whose results are kept apart from all others.
@@ -79,6 +81,7 @@ class Operation:
     tolerance: ClassVar[tuple[float, float] | None] = None
     # What a final times beside the candidates, if its workload has calls for that.
     baseline: ClassVar[str] = "the library"
+    token_counts: ClassVar[TokenCounts] = TokenCounts()
 
     dtype: str = "bf16"
     epilogue: str = "none"

@@ -18,7 +18,8 @@ from tiletune.kernels import FAMILIES
 from tiletune.kernels.family import Family
 from tiletune.model.config import Config
 from tiletune.model.gpu import GpuModel
-from tiletune.model.layer import FEWEST_DISTINCT_TOKENS, KernelRange, Layer
+from tiletune.model.layer import KernelRange, Layer
+from tiletune.model.token_counts import FEWEST_DISTINCT_TOKENS
 from tiletune.results.ranking import RankedTiming, finalists
 from tiletune.results.versions import is_current
 from tiletune.results.wrong_results import wrong_result

@@ -30,7 +30,7 @@ from tiletune.workloads.models.checkpoint import config_in, with_quantization
 from tiletune.workloads.models.model_config import ModelOptions, read_model
 from tiletune.workloads.models.settings import is_model_config
 from tiletune.workloads.tally import Tally
-from tiletune.workloads.workload import Coverage, Workload
+from tiletune.workloads.workload import Coverage, Entry, Workload
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -108,7 +108,19 @@ def shapes(
             shape = f"{call.m}x{call.n}x{call.k}"
             sentences.append(f"The first call of such a type is {shape} in {call.dtype!s:.60}.")
         raise InputError(" ".join(sentences))
-    return replace(workload, tokens=token_range, coverage=coverage)
+    entries = _as_searched(workload.entries, token_range) if token_range else workload.entries
+    return replace(workload, entries=entries, tokens=token_range, coverage=coverage)
+
+
+def _as_searched(entries: Sequence[Entry], tokens: TokenRange) -> tuple[Entry, ...]:
+    """Every layer was read at a dense one's counts of tokens, and its kind may search others."""
+    layers = [entry for entry in entries if entry.m == tokens.searched[0]]
+    listed = (
+        replace(entry, m=m)
+        for entry in layers
+        for m in entry.problem.operation.token_counts.searched_in(*tokens)
+    )
+    return tuple(sorted(listed, key=lambda entry: entry.m))
 
 
 def _counts(tokens: object) -> list[int] | None:

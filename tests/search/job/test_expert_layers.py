@@ -16,6 +16,7 @@ def test_it_is_tuned_explained_and_bundled(shared_ray, monkeypatch, tmp_path, db
     knobs |= {"stages": 3, "down_stages": [3, 9]}
     report = tiletune.tune("1..32x64x128", **LAYER, knobs=knobs, cpus=2, db=db)
     assert report.ranges[0].layer == "Mx64x128 bf16, 16 experts, top 2, skewed routing"
+    assert [each.problem.split("x")[0] for each in report.results] == ["1", "16", "32"]
 
     winner = tiletune.best("16x64x128", **LAYER, db=db)
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in LAYER.items()]

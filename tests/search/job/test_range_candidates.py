@@ -2,9 +2,13 @@
 
 from types import SimpleNamespace
 
+import pytest
+
 from tests.support.stand_in import STAND_IN
 from tests.support.store import SM90
+from tiletune.kernels import FAMILIES
 from tiletune.model.kinds.dense import Dense
+from tiletune.model.kinds.experts import Experts
 from tiletune.model.layer import Layer, TokenRange
 from tiletune.results.dispatch_table import DispatchTable, FinalTimes
 from tiletune.search.job.finals.range_candidates import candidates_in_gaps, candidates_on_ladder
@@ -47,3 +51,27 @@ def test_a_gap_times_its_contenders_but_never_one_that_failed():
     assert candidates_in_gaps(table, TOKENS, in_every_gap=True) == {LAYER.at(97): [FAST, CLOSE]}
     table.failed.add(CLOSE)
     assert candidates_in_gaps(table, TOKENS, in_every_gap=True) == {LAYER.at(97): [FAST]}
+
+
+def test_a_dense_range_has_the_counts_that_it_was_released_with():
+    tokens, between = TokenRange(1, 8192), {1, 96, 192, 384, 768, 1536, 2048, 8192}
+    assert tokens.searched == [16, 32, 64, 128, 256, 512, 1024, 4096]
+    assert tokens.ladder == sorted({*tokens.searched, *between})
+
+
+@pytest.mark.parametrize(("ends", "most_finals"), [((1, 8192), 21), ((3, 700), 16), ((1, 7), 5)])
+def test_an_expert_layers_few_finals_cover_its_whole_range(ends, most_finals):
+    layer, tokens = Layer(768, 2048, Experts(experts=128, top_k=8)), TokenRange(*ends)
+    table = DispatchTable(layer, "sm90", STAND_IN.model)
+    searched = layer.operation.token_counts.searched_in(*tokens)
+    # No two searches have the same winner.
+    for place, m in enumerate(searched, 1):
+        table.finals[m] = FinalTimes({FAMILIES["sm90_experts"].config(tile_n=8 * place): m}, None)
+    due = on_ladder(table, tokens, stages=4)
+    for m, configs in due.items():
+        times_us = {each: m if each == table.winner(m) else 1.1 * m for each in configs}
+        table.finals[m] = FinalTimes(times_us, None)
+    assert searched[0] == tokens.first and len(searched) + len(due) <= most_finals
+    assert not on_ladder(table, tokens, stages=4) and not candidates_in_gaps(table, tokens, True)
+    served = (range(first, last + 1) for first, last, config in table.spans() if config)
+    assert [m for span in served for m in span] == list(range(tokens.first, tokens.last + 1))

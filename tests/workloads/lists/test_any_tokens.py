@@ -18,6 +18,17 @@ def test_each_layer_is_listed_at_each_count_of_tokens(read, counted):
     assert ranged.tokens == (1, 40) and {entry.m for entry in ranged.entries} == {16, 32, 40}
 
 
+def test_a_range_lists_each_layer_at_the_counts_of_its_kind(read):
+    experts = {"n": 64, "k": 256, "kind": "experts", "experts": 4, "top_k": 2}
+    entries = read(listing([LAYERS[0], experts]), tokens="1..40").entries
+    assert [each.m for each in entries if each.experts] == [1, 16, 40]
+    assert [(each.m, each.count) for each in entries if not each.experts] == [
+        (16, 3),
+        (32, 3),
+        (40, 3),
+    ]
+
+
 @pytest.mark.parametrize(
     ("layers", "options", "message"),
     [

@@ -14,6 +14,7 @@ from tiletune.model.operand import Operand
 from tiletune.model.operation import OUTPUT_DTYPES, Operation, option, parse_dtype
 from tiletune.model.routing import chances, expert_loads, parse_routing
 from tiletune.model.sizes import Sizes
+from tiletune.model.token_counts import TokenCounts
 
 # swiglu_clamped limits the gate and the up projection first. swiglu_oai is gpt-oss's form, which
 # also scales the gate inside the sigmoid, and adds 1 to the up projection.
@@ -37,6 +38,9 @@ class Experts(QuantizedWeights):
     kind = "experts"
     workload = "tiletune.evaluator.bench.inputs.experts.workloads:workload_of_layer"
     baseline = "PyTorch"
+    # From one token on, each further one brings more experts' weights. An expert's share of the
+    # tokens is random, so no count of them just overfills a tile.
+    token_counts = TokenCounts((1, 16, 64, 128, 256, 512, 1024, 4096), (), has_steps=False)
 
     dtype: str = option("bf16", "The type of the inputs.", tuple(OUTPUT_DTYPES), parse_dtype)
     experts: int = option(1, "The experts on this GPU.")

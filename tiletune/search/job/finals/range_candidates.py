@@ -7,8 +7,9 @@ from math import log2
 from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels.space import Space
 from tiletune.model.config import Config
-from tiletune.model.layer import FEWEST_DISTINCT_TOKENS, TokenRange
+from tiletune.model.layer import TokenRange
 from tiletune.model.problem import Problem
+from tiletune.model.token_counts import FEWEST_DISTINCT_TOKENS
 from tiletune.results.dispatch_table import DispatchTable, steps_between
 from tiletune.search.job.spec.resolved_job import ResolvedJob
 
@@ -27,8 +28,10 @@ _CONTENDER_MARGIN = 1.06
 def candidates_on_ladder(job: ResolvedJob, table: DispatchTable, tokens: TokenRange) -> Candidates:
     """The searches' winners, and seed configs for the sizes that no search was for."""
     winners = dict(_winners(job, table, tokens))
-    found = {m: _winners_near(m, winners) for m in tokens.ladder}
-    for low, high in pairwise(tokens.ladder):
+    counts = table.layer.operation.token_counts
+    ladder = counts.ladder_in(*tokens)
+    found = {m: _winners_near(max(m, counts.searched[0]), winners) for m in ladder}
+    for low, high in pairwise(ladder):
         if high > _MOST_TOKENS_WITHOUT_SEEDS and table.layer.operation.takes_any_m:
             probes = (low + max(1, (high - low) * part // _PARTS) for part in range(_PARTS + 1))
             seeds = [config for m in probes for config in _seeds(job, table, tokens, m)]
@@ -40,6 +43,8 @@ def candidates_on_ladder(job: ResolvedJob, table: DispatchTable, tokens: TokenRa
 
 def candidates_in_gaps(table: DispatchTable, tokens: TokenRange, in_every_gap: bool) -> Candidates:
     """At one M of each gap, the kernels that may be the fastest in it."""
+    if not table.layer.operation.token_counts.has_steps:
+        return {}
     sizes = sizes_to_check(table, tokens, in_every_gap)
     gaps = ((m, gap) for m in sizes for gap in table.gaps() if gap[0] < m < gap[1])
     return _untimed(table, ((m, table.contenders(gap, _CONTENDER_MARGIN)) for m, gap in gaps))
@@ -61,11 +66,15 @@ def sizes_to_check(table: DispatchTable, tokens: TokenRange, in_every_gap: bool)
     return sizes
 
 
+def _searched(table: DispatchTable, tokens: TokenRange) -> list[int]:
+    return table.layer.operation.token_counts.searched_in(*tokens)
+
+
 def _winners(
     job: ResolvedJob, table: DispatchTable, tokens: TokenRange
 ) -> Iterator[tuple[int, Config]]:
     """The winner at each searched M. An earlier job's is adapted to ragged sizes."""
-    for m in tokens.searched:
+    for m in _searched(table, tokens):
         if winner := table.winner(m):
             for space in job.spaces.get(table.layer.at(m), ()):
                 winner = space.adopt(winner)
@@ -73,14 +82,14 @@ def _winners(
 
 
 def _winners_near(m: int, winners: dict[int, Config]) -> list[Config]:
-    away = {at: abs(log2(max(m, FEWEST_DISTINCT_TOKENS) / at)) for at in winners}
+    away = {at: abs(log2(m / at)) for at in winners}
     reach = max(_REACH, min(away.values(), default=0) + 1)
     return [config for at, config in winners.items() if away[at] <= reach]
 
 
 def _seeds(job: ResolvedJob, table: DispatchTable, tokens: TokenRange, m: int) -> list[Config]:
     """Those of the last search's family. None if the job chose knobs, which these would ignore."""
-    if job.knobs or not (winner := table.winner(tokens.searched[-1])):
+    if job.knobs or not (winner := table.winner(_searched(table, tokens)[-1])):
         return []
     family, problem = table.families[winner.family], table.layer.at(m)
     values = Space.of(family, family.values_for_a_range(problem), problem).values

@@ -205,7 +205,11 @@ def _searched(size: Size, is_users: bool) -> Iterator[Size]:
         return
     written, *others = re.split(SEPARATOR, size.shape, maxsplit=1)
     tokens = TokenRange.parse(written)
-    for m in tokens.ladder if is_users else tokens.searched:
+    if is_users:
+        counts = tokens.ladder
+    else:
+        counts = Problem.parse(None, **size.variant).operation.token_counts.searched_in(*tokens)
+    for m in counts:
         yield replace(size, shape="x".join([str(m), *others]), tokens=None if is_users else tokens)
 
 
