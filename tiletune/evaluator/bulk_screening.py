@@ -39,7 +39,8 @@ class SpaceVerdicts(NamedTuple):
 
 def suits_bulk(family: Family) -> bool:
     """A family's own rules may read any knob, so they need each config."""
-    return type(family).violation is Family.violation
+    kind = type(family)
+    return (kind.violation, kind.undescribed_error) == (Family.violation, Family.undescribed_error)
 
 
 def screen_space(

@@ -46,6 +46,8 @@ def screen(
         finding = violation = refusal or family.violation(config, arch, problem)
         if rules_apply and not violation:
             finding = _worst_finding(family.describe(config, arch, operation), size)
+        if not size and not (finding and finding.severity == "error"):
+            finding = family.undescribed_error(config, arch, operation) or finding
         if finding and finding.severity == "error" and (enforce or violation):
             screened.rejections.append(Rejection(index, config.id, as_failure(finding)))
             continue

@@ -142,6 +142,13 @@ class Family(ABC):
         """The family's own reason to reject a config: at every size, or at this one."""
         return None
 
+    def undescribed_error(self, config: Config, arch: str, operation: Operation) -> Finding | None:
+        """An error of the shared rules in a kernel of the chain that `describe` does not cover.
+
+        Unlike a `violation`, it is lifted by --no-validate.
+        """
+        return None
+
     def refusal(self, operation: Operation) -> Finding | None:
         """Why no config can do this operation, if the static rules would not find that out."""
         return None

@@ -74,6 +74,14 @@ def test_a_rejection_names_the_gemm_and_the_fix(shape, knobs, variant, rule, wor
     assert failure.cause == rule and re.search(words, f"{failure.reason} {failure.fix}")
 
 
+@pytest.mark.parametrize("knob", ["stages", "down_stages"])
+def test_no_validate_lifts_the_rules_of_each_gemm_but_not_those_on_sizes(knob):
+    operation, config = Problem.parse(None, **QWEN).operation, EXPERTS.config(**{knob: 9})
+    assert screen(Space.around(EXPERTS, config), [0], "sm90", operation, enforce=False).warned
+    assert not rejection_of(EXPERTS, config, "sm90", operation, (16, 768, 2048), enforce=False)
+    assert rejection_of(EXPERTS, config, "sm90", operation, (16, 772, 2048), enforce=False)
+
+
 @pytest.mark.parametrize("variant", [{}, BLOCK, {"dtype": "e4m3", "epilogue": "row_scales"}])
 @pytest.mark.parametrize("tokens", [1, 128, 1024, 8192])
 def test_every_size_has_a_small_space_and_valid_seeds(tokens, variant):
@@ -102,7 +110,7 @@ def test_4_bit_seeds_at_few_tokens_have_one_warpgroup_and_two(tokens):
 def test_a_default_search_knows_all_its_binaries_before_it_starts():
     problem = Problem.parse("16x768x2048", **QWEN)
     space = Space.of(EXPERTS, {}, problem)
-    valid = screen(space, range(space.size), "sm90", problem.operation, problem.extents).passed
+    valid = screen(space, range(space.size), "sm90", problem.operation).passed
     opening = opening_of(Candidates(space, valid, []), problem, "sm90", {}, EXPERTS.usual_trials)
     assert opening.is_all and len(opening.configs) == EXPERTS.usual_trials
 

@@ -69,16 +69,17 @@ class _GroupedGemms(Family):
         self.cost_factors = (CostFactor(names, cost),)
 
     def describe(self, config: Config, arch: str, operation: Operation) -> Description:
-        """The first GEMM's. `violation` applies the same rules to the second."""
+        """The first GEMM's. `undescribed_error` applies the same rules to the second."""
         first = self.gemms[0]
         return describe_gemm(gemm_knobs(config.knobs, first), first, layer_operation_of(operation))
 
-    def violation(self, config: Config, arch: str, problem: Problem | None) -> Finding | None:
-        if problem is None:
-            return None
-        layer = layer_operation_of(problem.operation)
+    def undescribed_error(self, config: Config, arch: str, operation: Operation) -> Finding | None:
+        layer = layer_operation_of(operation)
         others = (gemm_violation(gemm_knobs(config.knobs, g), g, layer) for g in self.gemms[1:])
-        return size_violation(problem, layer) or next(others, None)
+        return next(others, None)
+
+    def violation(self, config: Config, arch: str, problem: Problem | None) -> Finding | None:
+        return size_violation(problem, layer_operation_of(problem.operation)) if problem else None
 
     def refusal(self, operation: Operation) -> Finding | None:
         if not (obstacle := layer_operation_of(operation).obstacle):

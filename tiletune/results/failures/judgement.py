@@ -17,6 +17,9 @@ def rule_findings(family: Family, config: Config, scope: Scope) -> list[Finding]
     if (description := family.description(config, scope)) is None:
         return None
     is_sized = scope.problem is not None and scope.operation.is_gemm
-    return validate(
+    findings = validate(
         description._replace(problem=scope.problem.extents if is_sized and scope.problem else None)
     )
+    if error := family.undescribed_error(config, scope.arch, scope.operation):
+        findings.insert(sum(each.severity == "error" for each in findings), error)
+    return findings
