@@ -37,6 +37,11 @@ Array = Any
 Zeros = Callable[[tuple[int, ...]], Array]
 
 
+def padded_width(width: int) -> int:
+    """A gated expert's I as it is packed: the kernels need up to start on a block."""
+    return width + -width % BLOCK_ROWS
+
+
 class Unpacked(NamedTuple):
     """A quantised matrix as uint8 arrays."""
 

@@ -12,10 +12,10 @@ import tiletune
 torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
-# Hopper's layout, and ours, pad this hidden size.
-SMALL = {"hidden_size": 96, "intermediate_size": 64, "num_hidden_layers": 1}
+# Hopper's layout, and ours, pad both of these sizes.
+SMALL = {"hidden_size": 96, "intermediate_size": 96, "num_hidden_layers": 1}
 NAME = "model.layers.0.mlp.experts"
-LAYER = "Mx64x96 bf16, 4 experts, top 2, swiglu_oai, mxfp4 weights in groups of 32, bias"
+LAYER = "Mx128x96 bf16, 4 experts, top 2, swiglu_oai, mxfp4 weights in groups of 32, bias"
 
 
 def tensors_of(experts):

@@ -33,7 +33,8 @@ def gpt_oss_call(device="cpu", hidden=96, width=64):
     )
     routing = torch.randint(3, (9, 2)), torch.rand(9, 2)
     keywords = {"activation": "swiglu_oai", "w13_bias": b13, "w2_bias": b2}
-    expected = tiletune.moe(x, w13.dequantize(), w2.dequantize(), *routing, **keywords)
+    unpadded = w13.dequantize().unflatten(1, (2, -1))[:, :, :width].flatten(1, 2)
+    expected = tiletune.moe(x, unpadded, w2.dequantize(), *routing, **keywords)
     keywords |= {"w13_bias": b13.to(device), "w2_bias": b2.to(device)}
     return [each.to(device) for each in (x, w13, w2, *routing)], keywords, expected
 
@@ -67,6 +68,30 @@ def test_off_the_gpu_pytorch_runs_the_dequantised_layer():
         tiletune.moe(*arguments[:2], arguments[2].dequantize(), *arguments[3:], **keywords)
 
 
+def test_a_width_that_is_no_multiple_of_64_runs_padded():
+    arguments, keywords, expected = gpt_oss_call(width=96)
+    assert [each.shape for each in arguments[1:3]] == [(3, 256, 96), (3, 96, 96)]
+    padded = torch.nn.functional.pad(keywords["w13_bias"].view(3, 2, 96), (0, 32)).flatten(1)
+    for given in keywords, keywords | {"w13_bias": padded}:
+        torch.testing.assert_close(tiletune.moe(*arguments, **given), expected)
+        choice = tiletune.which_moe_kernel(*arguments, **given)
+        assert choice.problem == str(Problem.parse("9x128x96", **GPT_OSS))
+
+
+@pytest.mark.parametrize("group_size", [32, 128, -1])
+def test_padding_adds_nothing_where_it_shares_an_int4_group(group_size):
+    (up, config), (down, _) = (four_bit.gptq(*n_k, group_size) for n_k in ((96, 128), (128, 96)))
+    w13, w2 = tiletune.pack([[up, up]], config), tiletune.pack([[down]], config)
+    unpadded = tiletune.pack([up, up], config).dequantize()[None]
+    x, routing = (
+        torch.randn(5, 128).to(unpadded.dtype) / 64,
+        (torch.zeros(5, 1).int(), torch.ones(5, 1)),
+    )
+    expected = tiletune.moe(x, unpadded, w2.dequantize(), *routing)
+    assert w13.shape == (1, 256, 128) and expected.any()
+    torch.testing.assert_close(tiletune.moe(x, w13, w2, *routing), expected)
+
+
 def test_the_kernels_compile_and_what_they_cannot_do_is_rejected(binaries):
     operation = Problem.parse(None, **GPT_OSS).operation
     two = FAMILY.config(**CONFIG.knobs | {"tile_m": 256, "atom_layout": "2x1x1"})
@@ -85,8 +110,9 @@ def test_the_kernels_compile_and_what_they_cannot_do_is_rejected(binaries):
 @pytest.mark.gpu
 @pytest.mark.filterwarnings("ignore:tiletune. PyTorch runs")
 @pytest.mark.parametrize("runs", ["pytorch", "tiletune"])
-def test_on_a_gpu_the_layer_is_the_dequantised_one(db, runs):
-    arguments, keywords, expected = gpt_oss_call("cuda", 2880, 192)
+@pytest.mark.parametrize("width", [192, 160])
+def test_on_a_gpu_the_layer_is_the_dequantised_one(db, runs, width):
+    arguments, keywords, expected = gpt_oss_call("cuda", 2880, width)
     if runs == "tiletune":
         with made_up_job(db, "9x192x2880", find_gpus([0])[0], **GPT_OSS) as job:
             job.measured(CONFIG, 10)

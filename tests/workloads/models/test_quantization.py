@@ -219,6 +219,15 @@ def test_fp4_experts_in_an_fp8_model(read):
     ]
 
 
+def test_gated_4_bit_experts_are_listed_at_the_width_that_they_are_packed_to(read):
+    config = MIXTRAL | {"intermediate_size": 2880}
+    for quantization, width in ({"quant_method": "mxfp4"}, 1472), (None, 1440):
+        given = config | {"quantization_config": quantization}
+        workload = read(given, tokens=[1], tensor_parallel=2)
+        assert [entry.n for entry in workload.entries if entry.experts] == [width]
+        assert ("pads their 1,440" in "".join(workload.notes)) == bool(quantization)
+
+
 @pytest.mark.parametrize(
     ("config", "options", "cause"),
     [

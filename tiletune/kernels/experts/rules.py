@@ -81,6 +81,13 @@ def _limits_of_unpacking(plan: GemmPlan) -> Iterator[Limit]:
 
 
 def size_violation(problem: Problem, operation: Experts) -> Finding | None:
+    if (padded := operation.width_as_run(problem.n)) != problem.n:
+        message = (
+            f"Up must start on a packed block of {BLOCK_ROWS} rows, and N = {problem.n:,} is no "
+            f"multiple of {BLOCK_ROWS}."
+        )
+        fix = f"tune N = {padded:,}, to which tiletune.pack pads these weights"
+        return Finding("expert-size-misaligned", "error", message, fix)
     for name, extent, step, why in _alignments(problem, operation):
         if extent % step:
             message = f"{why}, and {name} = {extent:,} is no multiple of {step}."
@@ -94,8 +101,6 @@ def size_violation(problem: Problem, operation: Experts) -> Finding | None:
 
 def _alignments(problem: Problem, operation: Experts) -> Iterator[tuple[str, int, int, str]]:
     """A size's name and value, what it must be a multiple of, and why."""
-    if operation.weights != "none" and operation.is_gated:
-        yield "N", problem.n, BLOCK_ROWS, f"Up must start on a packed block of {BLOCK_ROWS} rows"
     if operation.scales == "block":
         step, why = SCALE_BLOCK, "The kernels quantise and scale only whole blocks"
     else:

@@ -12,6 +12,7 @@ from tiletune.model.kinds.dense import Dense, parse_epilogue
 from tiletune.model.kinds.quantized_weights import QuantizedWeights
 from tiletune.model.operand import Operand
 from tiletune.model.operation import OUTPUT_DTYPES, Operation, option, parse_dtype
+from tiletune.model.packed_layout import padded_width
 from tiletune.model.routing import chances, expert_loads, parse_routing
 from tiletune.model.sizes import Sizes
 from tiletune.model.token_counts import TokenCounts
@@ -119,6 +120,11 @@ class Experts(QuantizedWeights):
     def matrices(self) -> int:
         """The n x k matrices of one expert: up, down and perhaps a gate."""
         return 3 if self.is_gated else 2
+
+    def width_as_run(self, width: int) -> int:
+        """The n of a model's layer, whose 4-bit gate and up `pack` may pad."""
+        is_padded = self.weights != "none" and self.is_gated and not self.layout.obstacle
+        return padded_width(width) if is_padded else width
 
     def operands(self, sizes: Sizes) -> dict[str, Operand]:
         """The routing and the biases are too small to count."""

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.experts import as_experts
+from tiletune.model.kinds.experts import GATED_ACTIVATIONS, as_experts
 from tiletune.model.kinds.mixed_input import as_mixed_input
 from tiletune.model.layer import Layer
-from tiletune.runtime.arrays.interface import Array, Arrays
+from tiletune.model.packed_layout import padded_width
+from tiletune.runtime.arrays.interface import Array, Arrays, View
 from tiletune.runtime.device import device_at
-from tiletune.runtime.experts.arguments import check_activation, layer_problem
+from tiletune.runtime.experts.arguments import LayerArrays, check_activation, layer_problem
 from tiletune.runtime.experts.planner import (
     LayerDecision,
     LayerPlan,
@@ -47,7 +48,28 @@ def decide_packed_layer(
     of_w2: Layer,
 ) -> LayerDecision:
     """`given` has the weights' data."""
-    views = views_of(arrays, given)
+    views, width = views_of(arrays, given), of_w2.k
+    if activation in GATED_ACTIVATIONS and of_w13.n == 2 * padded_width(width) != 2 * width:
+        # `pack` padded the gate and up. The blocks of w2 already reach that far along K.
+        of_w2 = of_w2._replace(k=padded_width(width))
+    bias = views.w13_bias
+    if of_w2.k == width or bias is None or bias.shape[1:] != (2 * width,):
+        return _decide(source, arrays, views, activation, limit, of_w13, of_w2)
+    padded = bias._replace(shape=(bias.shape[0], of_w13.n), strides=(of_w13.n, 1))
+    views = views._replace(w13_bias=padded)
+    decision = _decide(source, arrays, views, activation, limit, of_w13, of_w2)
+    return decision._replace(plan=_BiasPaddingPlan(arrays, of_w2.k, decision.plan))
+
+
+def _decide(
+    source: Source,
+    arrays: Arrays,
+    views: LayerArrays[View],
+    activation: str,
+    limit: float,
+    of_w13: Layer,
+    of_w2: Layer,
+) -> LayerDecision:
     w13 = dequantized_view("w13", views.w13, of_w13, views.x)
     w2 = dequantized_view("w2", views.w2, of_w2, views.x)
     dense = views._replace(w13=w13, w2=w2)
@@ -77,6 +99,22 @@ def decide_packed_layer(
         pytorch_plan(arrays, activation, limit, found.reason),
     )
     return found.leave_to(plan, problem, "expert layer")
+
+
+class _BiasPaddingPlan:
+    """Pads each half of `w13_bias` to the width of the padded weights."""
+
+    def __init__(self, arrays: Arrays, width: int, layer: LayerPlan) -> None:
+        self._arrays, self._width, self._layer = arrays, width, layer
+
+    def run(self, given: Sequence[Array]) -> Array:
+        tensors, width = LayerArrays[Array](*given), self._width
+        bias: Array = tensors.w13_bias
+        half = bias.shape[1] // 2
+        padded = self._arrays.scratch(bias, (len(bias), 2 * width), bias.dtype)
+        padded[...] = 0
+        padded[:, :half], padded[:, width : width + half] = bias[:, :half], bias[:, half:]
+        return self._layer.run(tensors._replace(w13_bias=padded))
 
 
 class _DequantizingPlan:

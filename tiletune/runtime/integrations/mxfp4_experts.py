@@ -9,6 +9,7 @@ import torch
 
 from tiletune.model.errors import InputError
 from tiletune.model.layer import KernelRange, Layer
+from tiletune.model.packed_layout import padded_width
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.experts.moe import moe
@@ -92,6 +93,8 @@ class _PackedStorage:
     buffers: dict[str, Array]
     projection: str
     layer: Layer
+    # The rows of the gate, without padding. None for the down projection.
+    pairs: int | None
     # "blocks" or "scales".
     part: str
     # The storage that it replaced, with its data on `meta`.
@@ -121,7 +124,7 @@ class _PackedStorage:
         """Each as [1, bytes along K, N], with K contiguous."""
         weights = self._weights()
         for place in range(len(weights.data)):
-            stored = stored_mxfp4(weights[place], interleaved=self.projection == _GATE_UP)
+            stored = stored_mxfp4(weights[place], self.pairs)
             yield stored[self.part].flatten(1)[None].mT
 
 
@@ -177,8 +180,8 @@ def _pack_experts(experts: Mxfp4Experts) -> None:
     for name, tensor in tensors.items():
         (projection, _, part), storage = name.rpartition("_"), tensor.storage
         storage.data = torch.empty_like(storage.data, device="meta")
-        layer = module.tiletune_layers[projection]
-        tensor.storage = _PackedStorage(module._buffers, projection, layer, part, storage)
+        layer, pairs = module.tiletune_layers[projection], width if projection == _GATE_UP else None
+        tensor.storage = _PackedStorage(module._buffers, projection, layer, pairs, part, storage)
     mix_in(block, TunedMxfp4Block)
     block.tiletune_hidden = take_over_forward(block, BLOCK_FORWARD)
 
@@ -215,5 +218,8 @@ def _unswizzled(tensor: Any, rows: int, row_bytes: int) -> Array:
 
 def _biases(module: Any) -> dict[str, Array]:
     gate_up, down = module.gate_up_proj_bias.detach(), module.down_proj_bias.detach()
-    biases = {"tiletune_gate_up_bias": halved(gate_up, 1), "tiletune_down_bias": down}
+    halves = halved(gate_up, 1).unflatten(1, (2, -1))
+    padding = padded_width(module.intermediate_size) - module.intermediate_size
+    gate_up = torch.nn.functional.pad(halves, (0, padding)).flatten(1)
+    biases = {"tiletune_gate_up_bias": gate_up, "tiletune_down_bias": down}
     return {name: each.to(module.tiletune_dtype, copy=True) for name, each in biases.items()}

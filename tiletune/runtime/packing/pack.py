@@ -9,7 +9,7 @@ from typing import Any
 from tiletune.model.errors import InputError
 from tiletune.model.kinds.mixed_input import MixedInput, as_mixed_input
 from tiletune.model.operation import parse_dtype
-from tiletune.model.packed_layout import Unpacked
+from tiletune.model.packed_layout import Unpacked, padded_width
 from tiletune.runtime.arrays.interface import DTYPE_NAMES, Array, Arrays
 from tiletune.runtime.arrays.libraries import arrays_of
 from tiletune.runtime.packing.checkpoints import (
@@ -46,7 +46,8 @@ def pack(
     """Lays out a layer's 4-bit weights once, for `matmul`, `linear` and `moe` at every M.
 
     It takes AWQ, GPTQ, compressed-tensors, and gpt-oss's MXFP4. The result is on the tensors'
-    device, and does not refer to them.
+    device, and does not refer to them. An expert's gate and up are each padded with zeros to a
+    multiple of 64 rows.
 
     Args:
         tensors: CuPy arrays or PyTorch tensors as the checkpoint stores them, by the last part of
@@ -75,20 +76,29 @@ def pack(
     def pack_matrix(given: object) -> PackedWeights:
         layers = _layers(given)
         arrays, method = _library_of(layers), str(settings["quant_method"])
-        matrix = _joined(arrays, [read(Tensors(arrays, each, method), settings) for each in layers])
-        return _packed(arrays, _gate_first(arrays, matrix) if interleaved else matrix, dtype)
+        parts = [read(Tensors(arrays, each, method), settings) for each in layers]
+        matrix = _joined(arrays, parts)
+        if interleaved:
+            matrix = _gate_first(arrays, matrix)
+        is_pair = len(parts) == 2 and len(parts[0].codes) == len(parts[1].codes)
+        if experts and (interleaved or is_pair):
+            matrix = _with_padded_halves(arrays, matrix)
+        return _packed(arrays, matrix, dtype)
 
     experts = _experts(tensors)
     return _stacked(map(pack_matrix, experts), len(experts)) if experts else pack_matrix(tensors)
 
 
-def stored_mxfp4(weights: PackedWeights, interleaved: bool) -> Named:
-    """The tensors in which gpt-oss stores one matrix. It undoes `pack`."""
+def stored_mxfp4(weights: PackedWeights, pairs: int | None) -> Named:
+    """The tensors in which gpt-oss stores one matrix. It undoes `pack`.
+
+    `pairs` counts the interleaved rows of the gate and of up, if it had such.
+    """
     arrays, (n, k, operation) = arrays_of(weights.data), layer_of(weights)
     layout = as_mixed_input(operation).layout
     codes, scales, _ = layout.unpack(weights.data, n, k, partial(zeros, arrays, weights.data))
     blocks = from_nibbles(arrays, codes, "uint8").reshape(n, -1, MXFP4_GROUP // 2)
-    rows = [row // 2 + row % 2 * (n // 2) for row in range(n)] if interleaved else slice(None)
+    rows = [row // 2 + row % 2 * (n // 2) for row in range(2 * pairs)] if pairs else slice(None)
     return {"blocks": blocks[rows], "scales": converted(arrays, scales[rows, :, 0], "uint8")}
 
 
@@ -152,6 +162,20 @@ def _gate_first(arrays: Arrays, matrix: Quantized) -> Quantized:
         raise InputError(f"interleaved needs an even N, not {len(matrix.codes):,}")
     rows = {name: getattr(matrix, name) for name in _row_fields(matrix)}
     return matrix._replace(**{name: joined(arrays, [x[::2], x[1::2]]) for name, x in rows.items()})
+
+
+def _with_padded_halves(arrays: Arrays, matrix: Quantized) -> Quantized:
+    """The added rows have zero codes and zero scales."""
+    half = len(matrix.codes) // 2
+    if (width := padded_width(half)) == half:
+        return matrix
+
+    def padded(rows: Array) -> Array:
+        whole = zeros(arrays, rows, (2 * width, *rows.shape[1:]), arrays.view(rows).dtype)
+        whole[:half], whole[width : width + half] = rows[:half], rows[half:]
+        return whole
+
+    return matrix._replace(**{name: padded(getattr(matrix, name)) for name in _row_fields(matrix)})
 
 
 def _row_fields(matrix: Quantized) -> tuple[str, ...]:

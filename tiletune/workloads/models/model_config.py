@@ -128,7 +128,13 @@ def _problem(projection: Projection, options: ModelOptions, tally: Tally) -> Pro
     if weight.routing:
         dealt = options.expert_parallel if projection.role == "experts" else None
         given |= weight.routing._asdict() | {"epilogue": own_terms, "expert_parallel": dealt or 1}
-        return Problem(*sizes, operation=Experts.parse(**given))
+        layer = Experts.parse(**given)
+        if (width := layer.width_as_run(weight.outputs)) != weight.outputs:
+            tally.note(
+                f"{projection.role}: listed at the width {width:,}, to which tiletune.pack pads "
+                f"their {weight.outputs:,}."
+            )
+        return Problem(1, width, weight.inputs, operation=layer)
     if storage.weights:
         return Problem(*sizes, operation=MixedInput.parse(**given, epilogue=own_terms[1]))
     # Engines transpose such weights as they load them.

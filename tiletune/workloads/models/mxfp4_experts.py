@@ -42,7 +42,8 @@ class Mxfp4Experts(NamedTuple):
             epilogue="bias",
             weights="mxfp4",
         )
-        return Layer(module.intermediate_size, module.hidden_size, operation)
+        width = operation.width_as_run(module.intermediate_size)
+        return Layer(width, module.hidden_size, operation)
 
 
 def mxfp4_experts_of(model: Any) -> Iterator[Mxfp4Experts]:
