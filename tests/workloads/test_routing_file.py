@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tiletune import InputError
-from tiletune.workloads.routing_file import read_routing
+from tiletune.workloads.routing_file import MAX_FILE_BYTES, read_routing
 
 IDS = np.array([[0, 3], [3, -1], [3, 1], [0, 3]], np.int16)
 
@@ -22,8 +22,9 @@ def saved(save, ids):
         saved(np.savetxt, IDS),
         json.dumps(IDS.tolist()).encode(),
         '# layer 7\r\n0;3\r\n3;-1\r\n\r\n"3";"1"\r\n0;3'.encode("utf-8-sig"),
+        b"Qwen3 experts\nLayer 7\n\nFIRST|SECOND\n0|3\n3|-1\n3|1\n0|3\n",
     ],
-    ids=["npy", "savetxt", "json", "spreadsheet"],
+    ids=["npy", "savetxt", "json", "spreadsheet", "title and header"],
 )
 def test_recorded_ids_become_counts(tmp_path, content):
     (tmp_path / "ids").write_bytes(content)
@@ -37,14 +38,15 @@ def test_recorded_ids_become_counts(tmp_path, content):
         (saved(np.save, np.array([[None]])), "no whole array"),
         (saved(np.save, IDS[:, None]), r"not \[4, 1, 2\]: give one layer's"),
         (saved(np.savez, IDS), "numpy.save"),
-        (b"token,first\n0,3\n", "line 1: 'token'"),
+        (b"token,first\n0,3\n", "column 'token' holds no experts"),
+        (b"0,3\n" * (MAX_FILE_BYTES // 4 + 1), "past the limit"),
         (b"0.25,0.75\n", "line 1: '0.25'"),
         (b"0,3\n1", "line 2 has 1 ids"),
         (b"#N/A,3", "line 1"),
         (b"[[0, 3], [1", "not JSON"),
         (b"", "topk_ids"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_any_other_file_is_refused_with_the_cause(tmp_path, content, cause):
     (tmp_path / "ids").write_bytes(content)
