@@ -80,6 +80,9 @@ class _Comparisons:
         sample.append(self._verdicts[key])
         return self._verdicts[key]
 
+    def renew_allowance(self) -> None:
+        self._compiled.clear()
+
     def _may_compile(self, sample: Sequence[bool]) -> bool:
         changed, unchanged = self._compiled.count(False), self._compiled.count(True)
         has_room = changed + unchanged < _MOST_COMPILES or len(sample) < _SAMPLE
@@ -88,6 +91,11 @@ class _Comparisons:
 
 
 _comparisons: WeakKeyDictionary[Outcomes, _Comparisons] = WeakKeyDictionary()
+
+
+def renew_allowance(outcomes: Outcomes) -> None:
+    """Lets what follows compile as much as a new question may. What was found out is kept."""
+    _comparisons.setdefault(outcomes, _Comparisons()).renew_allowance()
 
 
 def compiled_hashes(kernel: SourceKernel, arch: str) -> set[str]:

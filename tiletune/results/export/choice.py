@@ -10,6 +10,7 @@ from tiletune.model.outcome import FAILURE_STATUSES, RUN_FAILURE_STATUSES
 from tiletune.results.failures.listing import stored_failures
 from tiletune.results.ranking import RankedTiming, ranking_with_stale
 from tiletune.results.selection import Selection
+from tiletune.results.versions import renew_allowance
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,10 @@ class ResultFilter:
 
     def timed(self, outcomes: Outcomes, scope: Scope) -> Iterator[RankedTiming]:
         """Best first. Stale timings are given only where the choice has no current ones."""
-        places = ranking_with_stale(outcomes, scope) if scope.gpu else ()
+        if self.top:
+            # Each size is judged as `best` judges it, however many came before.
+            renew_allowance(outcomes)
+        places = ranking_with_stale(outcomes, scope, confirm=bool(self.top)) if scope.gpu else ()
         taken = (place for place in places if self._takes(place.measurement))
         _, first_kind = next(groupby(taken, lambda place: place.is_stale), (None, iter(())))
         return islice(first_kind, self.top)
