@@ -1,14 +1,17 @@
 """Why the rules pass no config at all for a problem."""
 
 from collections.abc import Collection
+from functools import lru_cache
 from itertools import islice
 
 from tiletune.cute.rules import RULES
-from tiletune.evaluator.bulk_screening import screen_space, suits_bulk
+from tiletune.evaluator.bulk_screening import BulkScreen, SpaceVerdicts, screen_space, suits_bulk
 from tiletune.evaluator.screening import as_failure, rejection_of, screen
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.family import Family
 from tiletune.kernels.space import Space
+from tiletune.model.config import KnobValue
+from tiletune.model.operation import Operation
 from tiletune.model.outcome import Failure
 from tiletune.model.problem import Problem
 from tiletune.model.rejections import Rejections
@@ -63,8 +66,19 @@ def _obstacle_in(family: Family, arch: str, problem: Problem) -> Failure | None:
         passed = screen(space, range(space.size), arch, operation).passed
         each = screen(space, passed, arch, operation, size)
         return None if each.passed else next((one.failure for one in each.rejections), None)
-    if not (screened := screen_space(space, arch, operation)):
+    if not (screened := _screened(family, tuple(space.values.items()), arch, operation)):
         return None
     general, bulk = screened
     sized = bulk.screen(general.passed, size)
     return None if sized.passed else last_obstacle(sized.rejections or general.rejections)
+
+
+# A job's sizes share a few spaces, and screening one takes half a second.
+@lru_cache(maxsize=8)
+def _screened(
+    family: Family,
+    values: tuple[tuple[str, tuple[KnobValue, ...]], ...],
+    arch: str,
+    operation: Operation,
+) -> tuple[SpaceVerdicts, BulkScreen] | None:
+    return screen_space(Space(family, dict(values)), arch, operation)

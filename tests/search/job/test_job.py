@@ -1,10 +1,11 @@
 """Whole jobs on real Ray workers, with a stand-in for the GPU."""
 
+import gc
 import os
 import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import pairwise
 
 import psutil
@@ -14,6 +15,7 @@ import tiletune
 from tests.support import stand_in
 from tests.support.stand_in import FINAL_SLOWDOWN, ScriptedFamily, runs_in
 from tiletune.kernels import FAMILIES
+from tiletune.search.job import driver
 from tiletune.search.job.running_job import RunningJob
 
 SHAPE = "64x64x64"
@@ -258,6 +260,28 @@ def test_a_job_of_only_such_sizes_starts_no_ray(monkeypatch, tmp_path, db, objec
     assert (report.state, report.gpu) == ("done", stand_in.STAND_IN.model.name)
     assert new(report) == {"rejected": report.results[0].configs}
     assert "The row pitch of A is 614 B" in report.notes[-1]
+
+
+def test_ctrl_c_is_heard_while_such_sizes_are_looked_at(no_gpu, monkeypatch, db):
+    looked_at = []
+
+    def obstacle_to(problem, _):
+        looked_at.append(problem)
+        signal.raise_signal(signal.SIGINT)
+        return True
+
+    monkeypatch.setattr("tiletune.search.job.all_sizes.obstacle_to", obstacle_to)
+    report = tiletune.tune("16x3072x614", "32x3072x614", dtype="e4m3", db=db)
+    assert (report.state, len(looked_at)) == ("interrupted", 1)
+
+
+def test_jobs_that_overlap_leave_the_garbage_collector_as_it_was():
+    usual = gc.get_threshold()
+    with ExitStack() as first, ExitStack() as second:
+        first.enter_context(driver._with_fewer_full_collections())
+        second.enter_context(driver._with_fewer_full_collections())
+        first.close()
+    assert gc.get_threshold() == usual
 
 
 def test_too_many_sizes_for_the_time_are_warned_of_before_any_work(no_gpu, db):

@@ -9,6 +9,7 @@ from threading import Thread
 from tiletune.db.records import Scope
 from tiletune.evaluator.obstacles import obstacle_to
 from tiletune.evaluator.workers.gpu_worker import GpuWorker, UnfitSizeError
+from tiletune.evaluator.workers.remote import StoppedError
 from tiletune.kernels import FAMILIES
 from tiletune.model.problem import Problem
 from tiletune.results.selection import are_two_files
@@ -19,6 +20,7 @@ from tiletune.search.job.compile_ahead import CompileAhead
 from tiletune.search.job.finals.final import hold_final
 from tiletune.search.job.finals.token_ranges import RangeBenchmarks
 from tiletune.search.job.history import History, forget_stale_trials, name_of, read_history
+from tiletune.search.job.interrupt import Interrupt
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.job.screener import Screener
 from tiletune.search.job.search_loop import SearchLoop
@@ -28,12 +30,17 @@ from tiletune.search.job.spec.resolved_job import ResolvedJob
 from tiletune.search.strategies.study import ConfigStudy
 
 
-def has_nothing_to_run(resolved: ResolvedJob) -> bool:
+def has_nothing_to_run(resolved: ResolvedJob, interrupt: Interrupt) -> bool:
     """Whether no built-in kernel takes any of its sizes. Such a job only records the reasons."""
     is_built_in = all(FAMILIES.get(family.name) is family for family in resolved.families)
     if resolved.ray or resolved.knobs or resolved.ranges or not (is_built_in and resolved.validate):
         return False
-    return all(obstacle_to(problem, [resolved.target.arch]) for problem in resolved.sizes)
+    for problem in resolved.sizes:
+        if interrupt.requested:
+            raise StoppedError
+        if not obstacle_to(problem, [resolved.target.arch]):
+            return False
+    return True
 
 
 def search_all_sizes(job: RunningJob) -> None:

@@ -4,7 +4,7 @@ import gc
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -37,6 +37,10 @@ _YOUNG_COLLECTIONS_PER_FULL = 500
 def _with_fewer_full_collections() -> Iterator[None]:
     """A job keeps its trials, and scanning them for garbage would take a fifth of its time."""
     usual = gc.get_threshold()
+    if usual[2] >= _YOUNG_COLLECTIONS_PER_FULL:
+        # A job in another thread may have set it, and only that one knows what to restore.
+        yield
+        return
     gc.set_threshold(*usual[:2], _YOUNG_COLLECTIONS_PER_FULL)
     try:
         yield
@@ -71,9 +75,10 @@ def run_job(
         )
         try:
             board.publish()
-            only_rules = work is search_all_sizes and has_nothing_to_run(resolved)
-            workers = workers_for(resolved, binaries, interrupt, board.publish, only_rules)
-            with heartbeat.beating(interrupt.request), workers as (pool, per_model):
+            with heartbeat.beating(interrupt.request), ExitStack() as cleanup:
+                only_rules = work is search_all_sizes and has_nothing_to_run(resolved, interrupt)
+                workers = workers_for(resolved, binaries, interrupt, board.publish, only_rules)
+                pool, per_model = cleanup.enter_context(workers)
                 heartbeat.runs_on(_gpu_names(per_model))
                 for each in per_model:
                     gpu = next(iter(each.target.gpus), None)
