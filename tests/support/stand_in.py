@@ -72,13 +72,13 @@ class StandInBench:
     def __init__(self, gpu, folder, cublas_us=CUBLAS_US):
         self.gpu, self.folder, self.cublas_us = gpu, Path(folder), cublas_us
         self.context_is_dead = False
-        self.first_seed = None
+        self.first_seed = self.shape = None
 
     def prepare(self, problem, seed):
         if (self.folder / "broken").exists() or (self.folder / f"unfit-{problem.shape}").exists():
             raise RuntimeError("out of memory")
         self.first_seed = self.first_seed or seed
-        self.seed = seed
+        self.seed, self.shape = seed, problem.shape
         return CUBLAS_US
 
     def evaluate(self, runnable, best_us):
@@ -102,6 +102,8 @@ class StandInBench:
             os.kill(os.getpid(), signal.SIGKILL)
         if (self.folder / f"wrong-in-final-{runnable.config_id}").exists():
             act = "wrong_in_final"
+        if (self.folder / f"wrong-at-{self.shape}-{runnable.config_id}").exists():
+            act = "wrong"
         if act == "wrong" or (act == "wrong_in_final" and self.seed != self.first_seed):
             return Failure(Status.WRONG_RESULT, "wrong-values", "D[0, 0] is [red]wrong.", "mend it")
         if act == "refused":

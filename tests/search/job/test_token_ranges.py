@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import tiletune
-from tests.support.stand_in import runs_in
+from tests.support.stand_in import ScriptedFamily, runs_in
 from tiletune.search.job.finals.token_ranges import RangeBenchmarks
 
 CONFIG = Path(__file__).parents[2] / "workloads/files/config.json"
@@ -19,6 +19,14 @@ def test_a_range_is_searched_at_a_few_sizes_and_checked_between_them(scripted, t
     assert span.vs_cublas == pytest.approx(20 / 15)
     fractions = [each.fraction for each in progress if each.stage == "racing"]
     assert fractions == sorted(fractions) and 0.4 < fractions[0] < fractions[-1] < 1
+
+
+def test_a_winner_that_is_wrong_in_another_layer_leaves_no_hole(scripted, tmp_path):
+    fast, slow = (ScriptedFamily().config(time=time) for time in (10, 12))
+    (tmp_path / f"wrong-at-16x128x64-{fast.id}").touch()
+    report = scripted("8..16x64x64", "8..16x128x64", time=[10, 12])
+    spans = [(s.first, s.last, s.config_id) for layer in report.ranges for s in layer.spans]
+    assert spans == [(8, 16, slow.id)] * 2
 
 
 def test_a_gated_layer_has_a_range_too(scripted):

@@ -10,7 +10,7 @@ from tiletune.model.config import Config
 from tiletune.model.errors import TiletuneError
 from tiletune.model.layer import Layer
 from tiletune.model.operation import Operation
-from tiletune.model.outcome import Failure
+from tiletune.model.outcome import Failure, Status
 from tiletune.model.problem import Problem
 from tiletune.results.dispatch_table import DispatchTable
 from tiletune.search.job.finals.benchmark import Benchmark, record_benchmark, start_benchmark
@@ -34,6 +34,9 @@ class RangeBenchmarks:
         job = self._job
         try:
             for number in range(_ROUNDS):
+                if job.tracker.counts[Status.WRONG_RESULT]:
+                    # It may void finalists of other sizes and layers, and only the store knows.
+                    job.dispatch_tables.update(self._stored_tables())
                 due: dict[Problem, list[Config]] = {}
                 for layer, tokens in job.resolved.ranges:
                     table = job.dispatch_tables[layer]
