@@ -28,6 +28,10 @@ def names_binary(version: str) -> bool:
     return ":" in version
 
 
+def names_cubin(version: str) -> bool:
+    return len(hashes_of(version)) > 1
+
+
 def versions_replaced(version: str) -> list[str]:
     """A new outcome replaces its config's last in the scope, if `binary_of` that is among these."""
     return version.split(":")

@@ -16,7 +16,7 @@ from tiletune.model.outcome import Failure
 from tiletune.model.version import is_of_binary, names_binary
 from tiletune.results.energy import has_energy, ranking_for
 from tiletune.results.ranking import finalists, ranking_of_any_age
-from tiletune.results.wrong_results import has_failed
+from tiletune.results.wrong_results import has_failed, wrong_result
 from tiletune.search.job.all_sizes import record_family
 from tiletune.search.job.finals.benchmark import record_benchmark, start_benchmark
 from tiletune.search.job.report import ShapeReport
@@ -116,7 +116,10 @@ def _may_be_same(job: RunningJob, version: str) -> bool:
 def _leaders(scope: Scope, top: int, outcomes: Outcomes) -> dict[Config, str]:
     """Those that may still work, the best first, each with the version that was timed."""
     assert scope.problem
-    entries = chain(islice(ranking_of_any_age(outcomes, scope), top), finalists(outcomes, scope))
+    # One wrong result may void all of the best few, if they share a cubin.
+    ranked = ranking_of_any_age(outcomes, scope)
+    sound = (each for each in ranked if not wrong_result(outcomes, each.config, scope.operation))
+    entries = chain(islice(sound, top), finalists(outcomes, scope))
     leaders: dict[Config, str] = {}
     for entry in entries:
         if family := outcomes.families.get(entry.config.family):

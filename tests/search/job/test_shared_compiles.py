@@ -97,10 +97,10 @@ def test_a_wrong_result_holds_for_its_whole_cubin(shared_ray, monkeypatch, tmp_p
     later = tiletune.tune("2048x2048x2048", knobs=orders | {"stages": [3, 4]}, db=db)
     assert later.results[0].best.config["stages"] != SM90.defaults["stages"]
     tiletune.export_results(tmp_path / "out.tiletune", db=db, shape="1024x1024x1024")
-    for each in (db, tmp_path / "other.db"):
-        tiletune.import_results(tmp_path / "out.tiletune", db=each)
-        with pytest.raises(tiletune.TiletuneError, match="that was timed has failed since"):
-            tiletune.best("1024x1024x1024", db=each)
+    assert tiletune.best("1024x1024x1024", db=db).match == "predicted"
+    tiletune.import_results(tmp_path / "out.tiletune", db=tmp_path / "other.db")
+    with pytest.raises(tiletune.TiletuneError, match="that was timed has failed since"):
+        tiletune.best("1024x1024x1024", db=tmp_path / "other.db")
     with pytest.raises(tiletune.TiletuneError, match="wrong result at 2048x2048x2048"):
         tiletune.export_kernel(tmp_path / "gemm.cu", knobs={"cta_group": 3}, db=db)
 

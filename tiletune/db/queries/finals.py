@@ -10,7 +10,12 @@ from sqlalchemy import Connection, FromClause, ScalarSelect, bindparam, exists, 
 
 from tiletune.db.queries.decoding import conditions_of, measurement_of, with_config
 from tiletune.db.queries.scope_list import ScopeList
-from tiletune.db.queries.withdrawal import WITHDRAWN_JOBS, counting_finals, is_wrong_result
+from tiletune.db.queries.withdrawal import (
+    WITHDRAWN_JOBS,
+    counting_finals,
+    is_wrong_result,
+    same_cubin_among,
+)
 from tiletune.db.records import Scope, StoredMeasurement
 from tiletune.db.schema import tables
 from tiletune.db.schema.tables import failures, finals, measurements, retimings
@@ -41,13 +46,18 @@ _RETIMED = (
 _FINALISTS = _RETIMED.join(finals, finals.c.id == retimings.c.final_id).where(_IS_LATEST)
 _FINALISTS_OF_ONE = _RETIMED.where(retimings.c.final_id == bindparam("final"))
 
-# A ranking seldom reads past the first finalist whose binary never gave a wrong result.
+_WRONG_VERSIONS = select(failures.c.version).where(is_wrong_result(failures))
+_STANDING = _WRONG_VERSIONS.where(failures.c.job_id.not_in(WITHDRAWN_JOBS))
+_WITHDRAWN = _WRONG_VERSIONS.where(failures.c.job_id.in_(WITHDRAWN_JOBS))
+
+# A ranking seldom reads past the first finalist whose cubin never gave a wrong result.
 _LIKELY_WINNERS = (
     select(_raced.c.final_id, func.min(_raced.c.time_us).label("time_us"))
     .join_from(_raced, _finalist, _finalist.c.id == _raced.c.measurement_id)
     .where(
         _raced.c.final_id.in_(_LATEST),
-        _finalist.c.fingerprint.not_in(select(failures.c.version).where(is_wrong_result(failures))),
+        _finalist.c.fingerprint.not_in(_STANDING),
+        ~same_cubin_among(_finalist.c.fingerprint, _STANDING),
     )
     .group_by(_raced.c.final_id)
     .subquery()
@@ -82,10 +92,8 @@ _WON_ANOTHER_FINAL = exists().where(
 )
 # A wrong result that has been withdrawn may have kept it out of the final.
 _WAS_BARRED = measurements.c.config_id.in_(
-    select(failures.c.config_id).where(
-        is_wrong_result(failures), failures.c.job_id.in_(WITHDRAWN_JOBS)
-    )
-)
+    _WITHDRAWN.with_only_columns(failures.c.config_id)
+) | same_cubin_among(measurements.c.fingerprint, _WITHDRAWN)
 _CHALLENGERS = (
     with_config(measurements)
     .join(finals, finals.c.scope_id == measurements.c.scope_id)

@@ -48,6 +48,7 @@ class WrongBinary(NamedTuple):
     """As much of a wrong result as tells which timings it voids."""
 
     row_id: int
+    config_id: str
     scope: Scope
     version: str
 
@@ -181,7 +182,7 @@ class Outcomes:
         found, scopes = defaultdict(list), self.scope_list.by_id
         for row_id, scope_id, config_id, version in self.connection.execute(query).all():
             if scope_id in scopes:
-                wrong = WrongBinary(row_id, scopes[scope_id], version)
+                wrong = WrongBinary(row_id, config_id, scopes[scope_id], version)
                 for key in (config_id, *hashes_of(version)):
                     found[key].append(wrong)
         return found

@@ -4,10 +4,22 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, FromClause, Table, exists, false, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    FromClause,
+    Select,
+    Table,
+    exists,
+    false,
+    func,
+    select,
+    update,
+)
 
 from tiletune.db.records import StoredJob, utc_now
 from tiletune.db.schema import tables
+from tiletune.model.kernel import DIGEST_LENGTH
 from tiletune.model.outcome import Status
 from tiletune.model.version import binary_of, versions_replaced
 
@@ -23,6 +35,17 @@ _RECORDED_AT = {
 def is_wrong_result(outcomes: Table) -> ColumnElement[bool]:
     """Among the outcomes of one binary, a wrong result takes precedence over any other."""
     return outcomes.c.status == Status.WRONG_RESULT.value if "status" in outcomes.c else false()
+
+
+def same_cubin_among(version: ColumnElement[str], others: Select[Any]) -> ColumnElement[bool]:
+    """Whether a version names the same cubin as one of `others`, which selects only versions."""
+    cubins = others.with_only_columns(_first_hash(others.selected_columns[0]))
+    return (_first_hash(version) != "") & _first_hash(version).in_(cubins)
+
+
+def _first_hash(version: ColumnElement[str]) -> ColumnElement[str]:
+    """The cubin's, or else the binary's. SQL counts characters from 1."""
+    return func.substr(version, DIGEST_LENGTH + 2, DIGEST_LENGTH)
 
 
 def withdraw_job(connection: Connection, seen: StoredJob) -> bool:

@@ -3,24 +3,12 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Table,
-    and_,
-    exists,
-    false,
-    func,
-    or_,
-    select,
-    true,
-)
+from sqlalchemy import ColumnElement, Connection, Table, and_, exists, false, or_, select, true
 
 from tiletune.db.queries.finals import winner_of
-from tiletune.db.queries.withdrawal import counting_finals, is_wrong_result
+from tiletune.db.queries.withdrawal import counting_finals, is_wrong_result, same_cubin_among
 from tiletune.db.schema import tables
 from tiletune.db.schema.sections import CARRIED, Section, stream_rows
-from tiletune.model.kernel import DIGEST_LENGTH
 
 
 @dataclass(frozen=True)
@@ -69,8 +57,8 @@ def _conditions(wanted: ExportFilter) -> dict[Table, ColumnElement[bool]]:
     shares_binary = exists().where(
         builds.c.config_id.in_(timed), failures.c.version.endswith(builds.c.binary_hash)
     )
-    cubins = select(_first_hash(measurements.c.fingerprint)).where(conditions[measurements])
-    shares_cubin = failures.c.version.like("%:%:%") & _first_hash(failures.c.version).in_(cubins)
+    versions = select(measurements.c.fingerprint).where(conditions[measurements])
+    shares_cubin = same_cubin_among(failures.c.version, versions)
     conditions[failures] |= is_wrong_result(failures) & (
         failures.c.config_id.in_(timed) | shares_binary | shares_cubin
     )
@@ -82,11 +70,6 @@ def _conditions(wanted: ExportFilter) -> dict[Table, ColumnElement[bool]]:
     if wanted.job is not None:
         conditions[tables.jobs] |= tables.jobs.c.id == wanted.job
     return conditions
-
-
-def _first_hash(version: ColumnElement[str]) -> ColumnElement[str]:
-    """What follows the fingerprint. SQL counts characters from 1."""
-    return func.substr(version, DIGEST_LENGTH + 2, DIGEST_LENGTH)
 
 
 def _within(table: Table, wanted: ExportFilter) -> ColumnElement[bool]:

@@ -226,6 +226,8 @@ def _explain(outcomes: Outcomes, subject: Subject, db: Location) -> Explanation:
     failure = shown.failure if isinstance(shown, StoredFailure) else None
     was_rejected = failure is not None and failure.status is Status.REJECTED
     evidence = failure.evidence if failure else {}
+    # A wrong result may be that of another config with the same cubin.
+    ran = shown.config if shown else config
 
     advice = findings[0].fix if findings else None
     is_stale = (
@@ -242,6 +244,8 @@ def _explain(outcomes: Outcomes, subject: Subject, db: Location) -> Explanation:
         if failure:
             # Prefer the rules' fix: they name the cause, where a crash shows only its effect.
             reason, advice = failure.reason, errors[0].fix if errors else failure.fix
+            if ran != config:
+                reason = f"It shares its cubin with config {ran.id}, which was wrong. {reason}"
         elif shown:
             reason = f"It compiled for {scope.arch}, but it has not been run."
             advice = f"run `tiletune tune` on an {scope.arch} GPU"
@@ -265,7 +269,7 @@ def _explain(outcomes: Outcomes, subject: Subject, db: Location) -> Explanation:
         and not breaks_rules,
         build=asdict(builds[-1]) if builds else None,
         nearest=nearest,
-        reproduce=command_for(config, scope, problem, family, bool(errors) and not was_rejected, db)
+        reproduce=command_for(ran, scope, problem, family, bool(errors) and not was_rejected, db)
         if problem
         else None,
         diagnosis=outcomes.diagnosis(shown) if shown else None,

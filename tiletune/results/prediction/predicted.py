@@ -15,7 +15,7 @@ from tiletune.model.gpu import GpuModel
 from tiletune.model.problem import Problem
 from tiletune.results.reproduce import tune_command
 from tiletune.results.selection import Where
-from tiletune.results.wrong_results import has_failed, version_to_check
+from tiletune.results.wrong_results import has_failed, wrong_result_if_compiled
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,8 @@ def predictions(
         sound = (
             config
             for config in ranked
-            if not has_failed(outcomes, config, scope, version_to_check(outcomes, config, scope))
+            if not has_failed(outcomes, config, scope)
+            if not wrong_result_if_compiled(outcomes, config, scope)
         )
         for config in islice(sound, top):
             prediction = Prediction(

@@ -65,6 +65,8 @@ def diagnose(
             raise InputError(
                 f"config {config.id} has not failed at a size, so there is nothing to diagnose"
             )
+        # A wrong result may be that of another config with the same cubin.
+        config = failed.config
         nearest = nearest_working(outcomes, config, scope, or_compiled=scope.gpu is None)
         found = _family_of(subject, kernel, outcomes.kernel(scope))
     if refusal := found.refusal(scope.operation) or found.violation(config, scope.arch, None):
@@ -99,7 +101,7 @@ def diagnose(
     )
     if report.state != "done":
         raise TiletuneError("the diagnosis was stopped")
-    return why(config.id, kernel=kernel, shape=shape, gpu=gpu, db=db, **variant)
+    return why(subject.config.id, kernel=kernel, shape=shape, gpu=gpu, db=db, **variant)
 
 
 def _family_of(subject: Subject, given: KernelName, record: StoredKernel | None) -> Family:

@@ -17,7 +17,7 @@ from tiletune.model.version import hashes_of, names_binary
 from tiletune.results.energy import has_energy
 from tiletune.results.ranking import ranking
 from tiletune.results.versions import is_current
-from tiletune.results.wrong_results import wrong_result, wrong_result_against
+from tiletune.results.wrong_results import may_share_code, wrong_result, wrong_result_against
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.strategies.study import TrialOutcome
 
@@ -182,7 +182,7 @@ def _read_leaders(
             each.time_us, version, was_finalist, is_new and not was_finalist, each.timing.in_context
         )
     for wrong in outcomes.wrong_results():
-        if wrong.scope.operation != scope.operation:
+        if not may_share_code(wrong.scope.operation, scope.operation):
             continue
         if names_binary(wrong.version):
             history.wrong |= dict.fromkeys(hashes_of(wrong.version), wrong.failure)

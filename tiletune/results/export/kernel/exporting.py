@@ -32,7 +32,7 @@ from tiletune.results.naming import config_by_id, config_by_knobs, holder_of
 from tiletune.results.ranking import Result
 from tiletune.results.reproduce import command
 from tiletune.results.selection import KernelName, Selection
-from tiletune.results.wrong_results import version_to_check, wrong_result
+from tiletune.results.wrong_results import wrong_result_if_compiled
 
 _FORMATS = {
     ".cu": "cuda",
@@ -181,12 +181,14 @@ def _winners(
 
 def _refuse_if_wrong(config: Config, scope: Scope, db: Location) -> None:
     with reading_outcomes(db) as outcomes:
-        version = version_to_check(outcomes, config, scope)
-        wrong = wrong_result(outcomes, config, scope.operation, version)
+        wrong = wrong_result_if_compiled(outcomes, config, scope)
     if wrong:
+        shared = (
+            f" shares its cubin with {wrong.config.id}, which" if wrong.config != config else ""
+        )
         raise InputError(
-            f"config {config.id} gave a wrong result at {wrong.scope.problem} in job {wrong.job}, "
-            f"so it is trusted at no size: {wrong.failure.reason} "
+            f"config {config.id}{shared} gave a wrong result at {wrong.scope.problem} "
+            f"in job {wrong.job}, so it is trusted at no size: {wrong.failure.reason} "
             f"If the GPU was at fault, run `{command(db, 'withdraw', wrong.job)}`."
         )
 
