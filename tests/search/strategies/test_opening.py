@@ -9,11 +9,13 @@ from sklearn.ensemble import GradientBoostingRegressor
 from benchmarks import fit_times
 from benchmarks.records import IN_CONTEXT, SUFFIX, WHOLE_SPACES
 from tiletune.kernels import FAMILIES
+from tiletune.kernels.space import Space
 from tiletune.model.problem import Problem
 from tiletune.search.replay.recorded_space import RecordedSpace
 from tiletune.search.replay.replay import search
+from tiletune.search.strategies.candidates import Candidates
 from tiletune.search.strategies.opening import MOST_BINARIES, opening_of
-from tiletune.search.strategies.study import quiet_optuna
+from tiletune.search.strategies.study import ConfigStudy, quiet_optuna
 
 SM90 = FAMILIES["sm90"]
 
@@ -86,3 +88,15 @@ def test_stored_trees_give_what_scikit_learn_does():
     assert fit_times.as_trees(model).corrections(rows) == pytest.approx(
         model.predict(rows), abs=1e-3
     )
+
+
+def test_repeats_are_tried_last_and_all_of_them_are():
+    problem, orders = Problem.parse("2048x2048x2048"), {"cta_group": list(range(16, 116))}
+    space = Space.of(SM90, SM90.defaults | orders | {"stages": [2, 3, 4]}, problem)
+    study = ConfigStudy(Candidates(space, range(space.size), []), "guided", 0, problem, "sm90")
+    tried = []
+    for _ in range(space.size):
+        tried.append(study.ask())
+        study.tell(tried[-1], 100.0 - tried[-1].knobs["stages"])
+    assert {config.knobs["stages"] for config in tried[:3]} == {2, 3, 4}
+    assert len(set(tried)) == 300

@@ -20,6 +20,8 @@ class Candidates:
         self.warned = np.isin(self.indices, warned)
         # Those that are expected to run out of shared memory. It is a guess, so they only go last.
         self.too_large = np.zeros(len(self.indices), dtype=bool)
+        # Those that are known to do the very same as one that was tried. They go last too.
+        self.repeats = np.zeros(len(self.indices), dtype=bool)
         self.untried = np.ones(len(self.indices), dtype=bool)
         self.left = len(self.indices)
         self._preferred: deque[int] = deque()
@@ -78,8 +80,8 @@ class Candidates:
         return None
 
     def worth_trying(self) -> NDArray[np.bool_]:
-        """A mask of the untried candidates that are expected to fit or, with none left, of all."""
-        fitting = self.untried & ~self.too_large
+        """A mask of the untried candidates that do not go last or, with none left, of all."""
+        fitting = self.untried & ~(self.too_large | self.repeats)
         return fitting if fitting.any() else self.untried
 
     def promising(self) -> NDArray[np.intp]:

@@ -1,6 +1,6 @@
 """The guided strategy: Bayesian optimisation, with the family's cost model as its prior."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, zip_longest
 from typing import TYPE_CHECKING
@@ -30,17 +30,20 @@ _UNGUESSED_SPEED = 0.96
 # The surrogate is fitted again once the outcomes have grown by this share, or by this many.
 _REFIT_AFTER_SHARE = 0.1
 _REFIT_AFTER_MOST = 8
+# Late in a long search a few more outcomes change little.
+_REFIT_AFTER_LEAST_SHARE = 0.03
 _MOST_PENDING = 64
 
 
 class GuidedSampler(CandidateSampler):
     def __init__(self, context: SamplerContext) -> None:
         super().__init__(context)
-        # By the trial's number. Its parameters never change.
-        self._positions: dict[int, int] = {}
+        # The study's trials are read once each, since going through all would slow a long search.
         self._trials_read = 0
+        # The positions of the running trials, by their number, and the times by position.
+        self._running: dict[int, int] = {}
+        self._times_us: dict[int, float] = {}
         self._effects: set[Hashable] = set()
-        self._repeats = np.zeros(len(self._candidates.indices), dtype=bool)
         self._shortlist: Shortlist | None = None
         self._refit_at = 0.0
         opening, place = context.opening, self._candidates.position
@@ -51,16 +54,24 @@ class GuidedSampler(CandidateSampler):
 
     def _choose(self, study: Study, trial: FrozenTrial) -> int:
         """Passes over the configs that do the very same as one that was tried, while it can."""
-        untried = self._candidates.worth_trying()
         # The last is the trial that is being proposed.
-        earlier = study.get_trials(deepcopy=False)[self._trials_read : -1]
-        self._trials_read += len(earlier)
-        self._effects.update(self._effect_of(self._position_of(each)) for each in earlier)
-        while (novel := untried & ~self._repeats).any():
-            if self._effect_of(position := self._best_among(novel, study)) not in self._effects:
+        self._read(study.get_trials(deepcopy=False)[:-1])
+        repeats = self._candidates.repeats
+        while True:
+            position = self._most_promising()
+            if repeats[position] or self._effect_of(position) not in self._effects:
                 return position
-            self._repeats[position] = True
-        return int(untried.argmax())
+            repeats[position] = True
+
+    def _read(self, trials: Sequence[FrozenTrial]) -> None:
+        for trial in trials[self._trials_read :]:
+            self._running[trial.number] = position = self._candidates.position_of(trial.params)
+            self._effects.add(self._effect_of(position))
+        self._trials_read = len(trials)
+        for ended in [trials[n] for n in self._running if trials[n].state.is_finished()]:
+            position = self._running.pop(ended.number)
+            if ended.state is TrialState.COMPLETE:
+                self._times_us[position] = ended.values[0]
 
     def _effect_of(self, position: int) -> Hashable:
         family = self._candidates.space.family
@@ -68,37 +79,31 @@ class GuidedSampler(CandidateSampler):
             return position
         return family.effect_at(family.config(**self._candidates.knobs(position)), self._problem)
 
-    def _best_among(self, untried: NDArray[np.bool_], study: Study) -> int:
-        complete = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+    def _most_promising(self) -> int:
+        untried, complete = self._candidates.worth_trying(), len(self._times_us)
         needed = _OUTCOMES_WITHOUT_MODEL if self._prior is None else _OUTCOMES_WITH_MODEL
-        if len(complete) < needed:
+        if complete < needed:
             return next((p for p in self._initial_order if untried[p]), int(untried.argmax()))
-        running = study.get_trials(deepcopy=False, states=[TrialState.RUNNING])[:-1]
-        pending = list(map(self._position_of, running[-_MOST_PENDING:]))
+        pending = list(self._running.values())[-_MOST_PENDING:]
         seeds = [p for p in self._seeds if untried[p]]
-        trials = len(complete) + len(running)
+        trials = complete + len(self._running)
         allowed = untried
         if self._keeps_to_guesses and (compiled := self._compiled & untried).any():
             allowed, seeds = compiled, np.flatnonzero(compiled).tolist()
         elif seeds and (trials < _SEEDS_ONLY or trials % 2):
             allowed = np.zeros_like(untried)
             allowed[seeds] = True
-        if self._shortlist and len(complete) < self._refit_at:
+        if self._shortlist and complete < self._refit_at:
             self._shortlist.assume(pending)
             if (position := self._shortlist.best(allowed)) is not None:
                 return position
-        times_us = {self._position_of(each): each.values[0] for each in complete}
-        self._shortlist = self._learner.shortlist(times_us, seeds + pending)
-        self._refit_at = len(complete) + min(_REFIT_AFTER_MOST, len(complete) * _REFIT_AFTER_SHARE)
+        self._shortlist = self._learner.shortlist(self._times_us, seeds + pending)
+        growth = min(_REFIT_AFTER_MOST, complete * _REFIT_AFTER_SHARE)
+        self._refit_at = complete + max(growth, complete * _REFIT_AFTER_LEAST_SHARE)
         self._shortlist.assume(pending)
         position = self._shortlist.best(allowed)
         assert position is not None
         return position
-
-    def _position_of(self, trial: FrozenTrial) -> int:
-        if trial.number not in self._positions:
-            self._positions[trial.number] = self._candidates.position_of(trial.params)
-        return self._positions[trial.number]
 
     @cached_property
     def _compiled(self) -> NDArray[np.bool_]:
