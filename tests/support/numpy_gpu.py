@@ -149,6 +149,11 @@ class Module:
         return SimpleNamespace(ptr=1)
 
 
+def launch_on(stream, work):
+    """A test replaces it to have the kernel under test run elsewhere."""
+    stream.queue(work)
+
+
 def install(patch, kernel, parameters):
     """`kernel` stands for the user's, and `parameters` are its ctypes. Returns the stream."""
     Stream.ptds = stream = Stream()
@@ -158,7 +163,7 @@ def install(patch, kernel, parameters):
         values = [
             kind.from_address(at).value for kind, at in zip(parameters, pointers, strict=True)
         ]
-        stream.queue(lambda: kernel(*values))
+        launch_on(stream, lambda: kernel(*values))
         return (SUCCESS,)
 
     def parameter(function, index):

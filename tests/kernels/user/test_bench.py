@@ -67,13 +67,22 @@ def test_an_output_that_differs_between_runs_points_to_a_race(transposing):
     assert "race" in failure.fix
 
 
-def test_work_outside_the_graph_is_never_timed_as_free(bench_for, examples):
+def test_work_outside_the_graph_is_never_timed_as_free(bench_for, examples, monkeypatch):
     def kernel(x, out, m, n):
         array_at(out, (n, m))[:] = array_at(x, (m, n)).T
 
     bench, runnable = bench_for(examples / "transpose.py", "8x8", kernel, TRANSPOSE)
-    bench.stream.queue = lambda work: work()
+    monkeypatch.setattr(numpy_gpu, "launch_on", lambda stream, work: work())
     assert bench.evaluate(runnable, None).cause == "unwritten"
+
+
+def test_an_output_that_is_written_late_is_wrong(bench_for, examples, monkeypatch):
+    def kernel(x, out, m, n):
+        array_at(out, (n, m))[:] = array_at(x, (m, n)).T
+
+    bench, runnable = bench_for(examples / "transpose.py", "8x8", kernel, TRANSPOSE)
+    monkeypatch.setattr(bench.harness, "all_pass", lambda *_: False)
+    assert "still writing" in bench.evaluate(runnable, None).reason
 
 
 def test_arguments_must_match_the_parameters(bench_for, examples):
