@@ -97,6 +97,7 @@ class TestHostFunctions:
         failure = build(path, binaries)
         assert (failure.cause, words in failure.reason) == (cause, True)
 
+    @pytest.mark.slow
     def test_the_hopper_example_builds(self, examples, binaries):
         binary = build(examples / "hopper_gemm.py", binaries)
         assert binary.build.registers > 128

@@ -155,6 +155,7 @@ def test_a_job_that_waits_for_cores_gives_its_gpu_back(cluster, start, db, tmp_p
     assert finish(driver)["counts"]["ok"] == 1
 
 
+@pytest.mark.slow
 def test_a_long_job_lets_a_short_one_through_and_both_finish(cluster, start, db, tmp_path):
     keep_gpu_nodes(cluster, 2)
     (crawl := tmp_path / "crawl").touch()

@@ -201,6 +201,7 @@ def test_the_exported_cutlass_kernel_verifies(bench, db, tmp_path, epilogue):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_cute_and_cutlass_take_the_types(tmp_path):
     exported = export_cases(tmp_path, ".hpp")
     expected = {
