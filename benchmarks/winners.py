@@ -126,7 +126,11 @@ def read(path: Path) -> list[Row]:
 
 
 def save(path: Path, gpu: Gpu, rows: Sequence[Row]) -> None:
-    path.write_text(json.dumps({"gpu": gpu.name, "rows": rows}, indent=1) + "\n")
+    _write(path, gpu.name, rows)
+
+
+def _write(path: Path, gpu_name: str, rows: Sequence[Row]) -> None:
+    path.write_text(json.dumps({"gpu": gpu_name, "rows": rows}, indent=1) + "\n")
 
 
 def time_on_bench(
@@ -208,8 +212,7 @@ def save_shipped(path: Path) -> None:
     named_already = {row["problem"] for row in rows}
     rows += [new_row("shipped", b.shape, {}) for b in shipped if b.problem not in named_already]
     configs = {best.problem: {"family": best.family, "config": best.config} for best in shipped}
-    rows = [row | configs[row["problem"]] for row in rows]
-    path.write_text(json.dumps({"gpu": shipped[0].gpu, "rows": rows}, indent=1) + "\n")
+    _write(path, shipped[0].gpu, [row | configs[row["problem"]] for row in rows])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Starts the service."""
 
-import gc
 import logging
 import os
 import secrets
@@ -9,7 +8,7 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -30,6 +29,7 @@ from tiletune.db.engine.database import (
 from tiletune.db.queries.outcomes import reading_outcomes
 from tiletune.evaluator.workers.cluster import parse_address
 from tiletune.model.errors import InputError, TiletuneError, at_least_one
+from tiletune.model.garbage import collecting_seldom
 from tiletune.model.text import printable
 from tiletune.results.versions import cache_fingerprints
 
@@ -124,15 +124,9 @@ def _holding_wal(db: Location) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _collecting_seldom() -> Iterator[None]:
+def _collecting_seldom() -> AbstractContextManager[None]:
     """A page may build 100,000 objects, and by default the collector takes a third of its time."""
-    before = gc.get_threshold()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
+    return collecting_seldom(generation=0, threshold=_ALLOCATIONS_PER_COLLECTION)
 
 
 def _listening(host: str, port: int) -> socket.socket:

@@ -7,6 +7,7 @@ from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.nvrtc import compiler_version, run_nvrtc, usual_options
 from tiletune.evaluator.sass import integer_instructions_per_mma
 from tiletune.model.outcome import Build
+from tiletune.model.version import version_of
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Binary:
     @property
     def version(self) -> str:
         """The version under which outcomes of running it are stored."""
-        return ":".join(filter(None, (self.fingerprint, self.cubin_hash, self.build.binary_hash)))
+        return version_of(self.fingerprint, self.cubin_hash, self.build.binary_hash)
 
 
 def compile_source(

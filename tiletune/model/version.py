@@ -10,6 +10,11 @@ from functools import lru_cache
 from typing import Any
 
 
+def version_of(fingerprint: str, cubin_hash: str, binary_hash: str) -> str:
+    """`cubin_hash` is empty where no other config shares the cubin."""
+    return ":".join(filter(None, (fingerprint, cubin_hash, binary_hash)))
+
+
 def source_of(version: str) -> str:
     return version.partition(":")[0]
 

@@ -19,7 +19,7 @@ from tiletune.model.config import Config
 from tiletune.model.errors import TiletuneError
 from tiletune.model.kernel import SourceKernel
 from tiletune.model.outcome import Status
-from tiletune.model.version import binary_of, hashes_of, names_binary, source_of
+from tiletune.model.version import binary_of, hashes_of, names_binary, source_of, version_of
 
 Item = TypeVar("Item", bound=Stored)
 OfJob = TypeVar("OfJob", bound=Stored | BriefFailure)
@@ -117,7 +117,7 @@ def compiled_version(kernel: SourceKernel, arch: str) -> str:
     except (CompileError, TiletuneError):
         return ""
     hashes = cubin_hash(cubin, kernel.launch.entry), binary_hash(cubin, kernel)
-    return ":".join([kernel.fingerprint, *hashes])
+    return version_of(kernel.fingerprint, *hashes)
 
 
 def current_by_job(outcomes: Outcomes, items: Sequence[Item]) -> list[Item]:

@@ -66,7 +66,7 @@ def _rows_of_text(text: str) -> list[list[int]]:
         if rows and len(cells) != len(rows[0]):
             raise InputError(f"line {number} has {len(cells)} ids, and those before {len(rows[0])}")
         rows.append([int(float(cell)) for cell in cells])
-    if rows and len(header) == len(rows[0]):
-        for name in filter(_OTHER_DATA.match, header):
-            raise InputError(f"the column {name!r:.40} holds no experts: keep only the ids")
+    name = next(filter(_OTHER_DATA.match, header), None)
+    if name and rows and len(header) == len(rows[0]):
+        raise InputError(f"the column {name!r:.40} holds no experts: keep only the ids")
     return rows

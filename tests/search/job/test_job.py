@@ -15,7 +15,7 @@ import tiletune
 from tests.support import stand_in
 from tests.support.stand_in import FINAL_SLOWDOWN, ScriptedFamily, runs_in
 from tiletune.kernels import FAMILIES
-from tiletune.search.job import driver
+from tiletune.model.garbage import collecting_seldom
 from tiletune.search.job.running_job import RunningJob
 
 SHAPE = "64x64x64"
@@ -278,8 +278,8 @@ def test_ctrl_c_is_heard_while_such_sizes_are_looked_at(no_gpu, monkeypatch, db)
 def test_jobs_that_overlap_leave_the_garbage_collector_as_it_was():
     usual = gc.get_threshold()
     with ExitStack() as first, ExitStack() as second:
-        first.enter_context(driver._with_fewer_full_collections())
-        second.enter_context(driver._with_fewer_full_collections())
+        first.enter_context(collecting_seldom(generation=2, threshold=500))
+        second.enter_context(collecting_seldom(generation=2, threshold=500))
         first.close()
     assert gc.get_threshold() == usual
 

@@ -94,8 +94,9 @@ def patch(model: Any, *, fuse: bool = False, fuse_gate: bool = False) -> PatchRe
     report = PatchReport[PatchedLayers]()
     taken, four_bit = list(filter(weights_of, modules)), list(four_bit_layers(model))
     held = [getattr(module, form.names[1]) for _, module, form in four_bit]
-    refused = {each.path: why for each in experts_of(model) if (why := why_refused(each))}
-    experts = [each for each in experts_of(model) if each.path not in refused]
+    all_experts = list(experts_of(model))
+    refused = {each.path: why for each in all_experts if (why := why_refused(each))}
+    experts = [each for each in all_experts if each.path not in refused]
     held += [each.module.down_proj for each in experts]
     refused |= mxfp4_obstacles(model)
     mxfp4 = list(mxfp4_experts_of(model))

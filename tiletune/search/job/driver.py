@@ -1,10 +1,9 @@
 """Drives one job from start to end. The driver is the job's only writer."""
 
-import gc
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -16,6 +15,7 @@ from tiletune.db.writes.writer import JobWriter
 from tiletune.evaluator.backends import backend_named
 from tiletune.evaluator.workers.remote import StoppedError
 from tiletune.model.errors import TiletuneError
+from tiletune.model.garbage import collecting_seldom
 from tiletune.results.reproduce import command
 from tiletune.search.job.all_sizes import has_nothing_to_run, search_all_sizes
 from tiletune.search.job.budgets.forecast import overrun
@@ -30,25 +30,11 @@ from tiletune.search.strategies.study import quiet_optuna
 
 Work = Callable[[RunningJob], None]
 
+# A job keeps its trials, and scanning them for garbage would take a fifth of its time.
 _YOUNG_COLLECTIONS_PER_FULL = 500
 
 
-@contextmanager
-def _with_fewer_full_collections() -> Iterator[None]:
-    """A job keeps its trials, and scanning them for garbage would take a fifth of its time."""
-    usual = gc.get_threshold()
-    if usual[2] >= _YOUNG_COLLECTIONS_PER_FULL:
-        # A job in another thread may have set it, and only that one knows what to restore.
-        yield
-        return
-    gc.set_threshold(*usual[:2], _YOUNG_COLLECTIONS_PER_FULL)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
-
-
-@_with_fewer_full_collections()
+@collecting_seldom(generation=2, threshold=_YOUNG_COLLECTIONS_PER_FULL)
 def run_job(
     resolved: ResolvedJob,
     db: Location,
