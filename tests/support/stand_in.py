@@ -167,6 +167,7 @@ def install(patch, folder, count=1, cublas_us=CUBLAS_US):
         "tiletune.search.job.workers.open_cupy_bench",
         lambda gpu, *_: StandInBench(gpu, folder, cublas_us),
     )
+    patch.setattr("tiletune.search.job.workers.slow_imports", lambda *_: ())
     patch.setattr("tiletune.search.job.workers.Monitor", lambda gpu: StandInMonitor(gpu, folder))
 
 

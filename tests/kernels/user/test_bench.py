@@ -154,7 +154,19 @@ def test_a_clear_loser_gets_a_short_replay(bench_for, examples, monkeypatch):
     monkeypatch.setattr("tiletune.evaluator.bench.launcher.time_call", lambda *_: 250)
     for best_us in (None, 240, 10):
         bench.evaluate(runnable, best_us)
-    assert [count for count, back_to_back in launches if not back_to_back] == [80, 80, 2]
+    assert [count for count, back_to_back in launches if not back_to_back] == [5, 5, 2]
+
+
+@pytest.mark.parametrize(
+    ("kernel_us", "fewest", "expected"), [(3, 2, 34), (220, 2, 5), (5000, 2, 2), (220, 8, 8)]
+)
+def test_a_finals_replay_is_as_short_as_its_kernel_allows(
+    bench_for, examples, monkeypatch, kernel_us, fewest, expected
+):
+    bench, runnable = bench_for(examples / "transpose.py", "8x8", lambda *_: None, TRANSPOSE)
+    bench._launches, bench.workload.fewest_launches = 34, fewest
+    monkeypatch.setattr("tiletune.evaluator.bench.cupy_bench.time_replays", lambda *_: [kernel_us])
+    assert bench._graph_for_a_final(runnable).launches == expected
 
 
 def test_the_search_finds_a_race_that_the_spacer_hides(bench_for, examples, monkeypatch):

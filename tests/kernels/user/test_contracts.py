@@ -118,7 +118,7 @@ class TestHostCodeThatKeepsState:
         )
         assert isinstance(outcome, Timing) and bench._has_fixed_arrays
 
-    @pytest.mark.parametrize(("best_us", "graphs"), [(10, [4]), (1000, [4, 250])])
+    @pytest.mark.parametrize(("best_us", "graphs"), [(10, [4]), (1000, [4, 100])])
     def test_only_a_contender_is_captured_many_times(
         self, judge_host, monkeypatch, best_us, graphs
     ):

@@ -31,7 +31,9 @@ from tiletune.model.user_kernel import Contract
 
 # A graph replay lasts at least this long, so that its launch overhead is under 1%.
 _REPLAY_US = 500
-# Only a kernel tens of times slower than cuBLAS has its replay cut short.
+# L2 is flushed before each replay, so a slow kernel need not go round the whole rotation.
+_AMPLE_REPLAY_US = 1000
+# In a search, even a rotation that should be timed whole is cut short here.
 _LONGEST_REPLAY_US = 20_000
 _WARM_UP_US = 50_000
 _CHANGING_PASSES = 4
@@ -116,7 +118,7 @@ class CupyBench:
         back_to_back: bool = True,
         read_watts: ReadWatts | None = None,
     ) -> Final:
-        replays = {e.config_id: self.replay(self.calls(self.load(e))) for e in candidates}
+        replays = {each.config_id: self._graph_for_a_final(each) for each in candidates}
         # The first round also warms the GPU up to its sustained clocks.
         first = time_interleaved(self.stream, replays, _FIRST_ROUND_SAMPLES)
         finalists = sorted(first, key=lambda config_id: median(first[config_id]))[:_FINALISTS]
@@ -165,8 +167,21 @@ class CupyBench:
             cupy.cuda.runtime.deviceSynchronize()
         return replay
 
+    def _launches_of(self, rough_us: float) -> int:
+        """For a graph that times a kernel in full. `rough_us` may include a launch's latency."""
+        ample = ceil(_AMPLE_REPLAY_US / max(rough_us - _LONE_LAUNCH_US, 1))
+        return min(self._launches, max(ample, self.workload.fewest_launches))
+
+    def _graph_for_a_final(self, runnable: Runnable) -> TimedGraph:
+        calls = self.calls(self.load(runnable))
+        [rough_us] = time_replays(self.stream, [self.replay(calls, 1)])
+        return self.replay(calls, self._launches_of(rough_us))
+
     def _time_back_to_back(self, replays: Mapping[str, TimedGraph]) -> dict[str, float]:
-        plain = {name: self.replay(each.calls, back_to_back=True) for name, each in replays.items()}
+        plain = {
+            name: self.replay(each.calls, each.launches, back_to_back=True)
+            for name, each in replays.items()
+        }
         samples = time_interleaved(self.stream, plain, _BACK_TO_BACK_SAMPLES)
         return {name: Timing(tuple(times)).median_us for name, times in samples.items()}
 
@@ -238,7 +253,7 @@ class CupyBench:
         """A clear loser gets few launches."""
 
         def graph(longest_us: float) -> tuple[list[Call], TimedGraph]:
-            launches = min(self._launches, ceil(longest_us / max(rough_us, 1)))
+            launches = min(self._launches_of(rough_us), ceil(longest_us / max(rough_us, 1)))
             calls = self.calls(kernel, launches)
             return calls, self.replay(calls, launches)
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,8 @@ from tiletune.model.gpu import Gpu
 from tiletune.model.kernel import Compilable
 from tiletune.model.outcome import Failure, Final, Status, Timing
 from tiletune.model.problem import Problem
-from tiletune.model.user_kernel import Contract
+from tiletune.model.python_kernel import TRITON
+from tiletune.model.user_kernel import ArrayContract, Contract
 
 Outcome = Timing | Failure
 
@@ -38,6 +40,8 @@ class Setup(NamedTuple):
     open_monitor: Callable[[Gpu], Monitor]
     # Any config of the job's family, for its backend to warm up with.
     kernel: Compilable | None = None
+    # The bench's modules that take seconds to import. Other jobs can use the GPU meanwhile.
+    imports: tuple[str, ...] = ()
 
 
 class Extras(NamedTuple):
@@ -50,11 +54,15 @@ class Extras(NamedTuple):
 def open_cupy_bench(
     gpu: Gpu, binaries: BinaryCache, contract: Contract | None, kernel: Compilable | None
 ) -> Bench:
-    # This must be set before CUDA starts in this process.
-    os.environ["CUDA_VISIBLE_DEVICES"] = gpu.uuid
     from tiletune.evaluator.bench.cupy_bench import CupyBench
 
     return CupyBench(gpu, binaries, contract, kernel)
+
+
+def slow_imports(contract: Contract | None, kernel: Compilable) -> tuple[str, ...]:
+    """Those of the CuPy bench."""
+    uses_torch = isinstance(contract, ArrayContract) and contract.library == "torch"
+    return ("cupy", "torch") if uses_torch or kernel.backend == TRITON else ("cupy",)
 
 
 def lock(gpu: Gpu) -> int:
@@ -86,6 +94,10 @@ class GpuProcess:
 
     def run(self, method: str, *arguments: object) -> Iterator[object]:
         """After a crash, a hang or an exception, the GPU stays locked until the process ends."""
+        # This must be set before CUDA starts in this process.
+        os.environ["CUDA_VISIBLE_DEVICES"] = self._gpu.uuid
+        for name in self._setup.imports:
+            import_module(name)
         descriptor = lock(self._gpu)
         yield None
         result = getattr(self, method)(*arguments)

@@ -9,7 +9,7 @@ from tiletune.cuda.monitor import Monitor
 from tiletune.evaluator.bench.precompile import precompile_bench
 from tiletune.evaluator.workers.cluster import NodeProbe, joined_ray
 from tiletune.evaluator.workers.compile_worker import RulesInDriver
-from tiletune.evaluator.workers.gpu_process import Setup, open_cupy_bench
+from tiletune.evaluator.workers.gpu_process import Setup, open_cupy_bench, slow_imports
 from tiletune.evaluator.workers.gpu_worker import GpuContext
 from tiletune.evaluator.workers.local_ray import local_ray
 from tiletune.evaluator.workers.node import local_node
@@ -33,7 +33,8 @@ def workers_for(
     With `only_rules`, Ray is not started, and the pool can do nothing but apply the rules.
     """
     cache, contract = None if resolved.ray else binaries, resolved.family.contract
-    setup = Setup(cache, contract, open_cupy_bench, Monitor, resolved.default_kernel)
+    kernel = resolved.default_kernel
+    setup = Setup(cache, contract, open_cupy_bench, Monitor, kernel, slow_imports(contract, kernel))
 
     context = GpuContext(setup, resolved.deadline_s, resolved.allow_busy)
     if only_rules:

@@ -54,6 +54,8 @@ class BenchWorkload:
     bytes: int
     # Whether the kernel reads an output, so that a second launch gives another result.
     is_in_place = False
+    # In a graph that times a contender. Sets that take different times must all be in it.
+    fewest_launches = 2
 
     def case_of(self, operands: LaunchArrays) -> Case:
         """What one set of the rotation must give."""
