@@ -214,7 +214,7 @@ def main() -> None:
     parser.add_argument("--batches", type=int, nargs="*", default=[1, 16, 64])
     parser.add_argument("--prefill", type=int, nargs="*", default=[], help="counts of tokens")
     parser.add_argument("--mode", choices=MODES, default="fuse_gate")
-    parser.add_argument("--time", default="120s", help="for the search")
+    parser.add_argument("--time", default="60s", help="for the search")
     parser.add_argument("--bundle", type=Path, help="take the kernels from it, and do not tune")
     parser.add_argument("--keep-bundle", type=Path, help="where to write the one that is tuned")
     options = parser.parse_args()
