@@ -1,4 +1,4 @@
-"""The expert layers that the benchmarks tune and time, and whose results are to be shipped."""
+"""The expert layers that the benchmarks tune and time, and whose results are shipped."""
 
 from tiletune.kernels.engines.engine import ExpertLayer
 from tiletune.model.problem import Variant

@@ -98,7 +98,7 @@ def test_they_can_be_copied_and_not_written(ship, db):
 
 def test_the_real_file_is_small_and_needs_no_migration(db):
     """It cannot be migrated where it is installed, so a new schema must come with a new file."""
-    assert location.SHIPPED_FILE.stat().st_size < 2_000_000
+    assert location.SHIPPED_FILE.stat().st_size < 3_000_000
     with reading(SHIPPED) as connection:
         assert connection.scalar(revisions.READ_REVISION) == tables.REVISION
     assert tiletune.best("16x6144x4096", gpu="H100", db=db).shipped
@@ -107,7 +107,7 @@ def test_the_real_file_is_small_and_needs_no_migration(db):
 def test_every_shipped_size_is_measured_and_runs_with_no_compiler(db, tmp_path, monkeypatch):
     """If this fails after a change to a kernel, renew them with benchmarks/ship_results.py."""
     winners = tiletune.leaderboard(db=SHIPPED)
-    assert len(winners) >= 49
+    assert len(winners) >= 105
     # One question for each size, since after an edit a single question compiles only a sample.
     alone = (tiletune.best(each.shape, db=SHIPPED, **each.variant) for each in winners)
     assert [each.problem for each in alone if each.match != "measured"] == []

@@ -54,6 +54,16 @@ def test_each_form_of_layer_is_right(serve, dtype, options, share):
     assert_close(tiletune.moe(**given), given, share)
 
 
+@pytest.mark.parametrize(("options", "share"), [({}, 2**-5), ({"scales": "block"}, 0.35)])
+def test_a_shipped_layer_needs_no_tuning(options, share):
+    if torch.cuda.get_device_name() != "NVIDIA H100 80GB HBM3":
+        pytest.skip("the shipped results are for an H100")
+    for tokens in (1, 77, 1500):
+        given = layer(tokens, 768, 2048, 128, 8, torch.bfloat16, "cuda", **options)
+        assert tiletune.which_moe_kernel(**given).runs == "tiletune"
+        assert_close(tiletune.moe(**given), given, share)
+
+
 def test_other_types_and_layouts_of_the_routing_and_the_tokens(serve):
     given = serve(layer(50, 200, 328, 7, 3, torch.bfloat16, "cuda"))
     given["topk_ids"] = given["topk_ids"].int().T.contiguous().T
