@@ -39,7 +39,8 @@ def test_the_page_the_api_and_the_library_give_one_answer(serving, db, question)
         job.failed(WINNER, FAULT)
     client = serving(db)
     expected = [each.config_id for each in tiletune.leaderboard(db=db, **question)]
-    assert on_screen(client.get("/best", params=question)) == expected != []
+    # The page has an order of its own, by size across kinds.
+    assert sorted(on_screen(client.get("/best", params=question))) == sorted(expected) != []
     answers = client.get("/api/best", params={**question, "top": 1}).json()
     assert [each["config_id"] for each in answers] == expected
 
@@ -67,10 +68,14 @@ def test_the_csv_is_the_table_on_screen(serving, filled, query):
     client = serving(filled)
     page = client.get(f"/best?{query}")
     rows = list(csv.DictReader(io.StringIO(client.get(links(page)[0]).text)))
-    assert [row["config_id"] for row in rows] == on_screen(page)
+    pages = [page, client.get(f"/best?{query}&offset=100")][
+        : 1 + (len(rows) > len(on_screen(page)))
+    ]
+    assert [row["config_id"] for row in rows] == [each for p in pages for each in on_screen(p)]
+    shown = "".join(each.text for each in pages)
     for row in rows:
-        assert f">{float(row['time_us']):,.2f}<" in page.text
-        assert not row["vs_cublas"] or f">{float(row['vs_cublas']):.3f}" in page.text
+        assert f">{float(row['time_us']):,.2f}<" in shown
+        assert not row["vs_cublas"] or f">{float(row['vs_cublas']):.3f}" in shown
 
 
 def test_a_formula_in_the_table_stays_text(serving, db):
