@@ -210,7 +210,8 @@ def _best(row: Row, gpu: Gpu, db: Path) -> Row:
 def save_shipped(path: Path) -> None:
     shipped, rows = tiletune.leaderboard(db=SHIPPED), rows_of(["variants"])
     named_already = {row["problem"] for row in rows}
-    rows += [new_row("shipped", b.shape, {}) for b in shipped if b.problem not in named_already]
+    others = (best for best in shipped if best.problem not in named_already)
+    rows += [new_row("shipped", best.shape, best.variant) for best in others]
     configs = {best.problem: {"family": best.family, "config": best.config} for best in shipped}
     _write(path, shipped[0].gpu, [row | configs[row["problem"]] for row in rows])
 
