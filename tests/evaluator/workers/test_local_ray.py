@@ -18,10 +18,11 @@ with local_ray(1):
 """
 
 
-def test_the_process_that_probes_clouds_is_not_started(shared_ray):
+@pytest.mark.parametrize("script", ["dashboard/dashboard.py", "/monitor.py", "/log_monitor.py"])
+def test_neither_the_process_that_probes_clouds_nor_a_monitor_is_started(shared_ray, script):
     commands = [" ".join(child.cmdline()) for child in psutil.Process().children()]
     assert any("raylet" in command for command in commands)
-    assert not any("dashboard/dashboard.py" in command.split("--")[0] for command in commands)
+    assert not any(script in command.split(" --")[0] for command in commands)
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,12 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from tiletune.evaluator.workers import reaper
 from tiletune.model.errors import TiletuneError
@@ -30,6 +32,7 @@ _PRIVATE_SETTINGS = {
     "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
 }
 
+_NODE_WAIT_S, _NODE_POLL_S = 5, 0.02
 _OBJECT_STORE_BYTES = 200 * 1024**2
 # Not TMPDIR: the paths of Ray's sockets may have only 107 characters.
 _TEMP = Path("/tmp")
@@ -54,18 +57,19 @@ def local_ray(cpus: int, raise_if_stopped: Callable[[], None] = lambda: None) ->
         reaping = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
         cleanup.callback(reaping.communicate, b"\n")
         cleanup.callback(ray.shutdown)
-        ray.init(
-            address="local",
-            include_dashboard=False,
-            resources={"TPU": 0},
-            num_cpus=cpus,
-            # No other program uses this Ray, so each GPU worker is simply given its GPU.
-            num_gpus=0,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-            _temp_dir=folder,
-        )
+        with _starting_sooner():
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                resources={"TPU": 0},
+                num_cpus=cpus,
+                # No other program uses this Ray, so each GPU worker is simply given its GPU.
+                num_gpus=0,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                _temp_dir=folder,
+            )
         _stop_without_waiting()
         yield
 
@@ -84,6 +88,23 @@ def confine_ray_to_loopback() -> None:
         raise TiletuneError(f"Ray {ray.__version__} cannot be kept on loopback: install ray 2.61")
     # The API server makes the metadata probes, and no setting turns it off.
     node.Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
+
+
+def _starting_sooner() -> AbstractContextManager[object]:
+    """Leaves out the autoscaler's monitor and the forwarding of logs, which a job never uses."""
+    from ray._private.node import Node
+
+    start_raylet: Callable[[Node], None] = Node.start_ray_processes
+
+    def start_and_wait(node: Any) -> None:
+        start_raylet(node)
+        # Ray's own wait looks only once a second. It still reports a node that does not come.
+        give_up = time.monotonic() + _NODE_WAIT_S
+        while not node.get_gcs_client().get_all_node_info() and time.monotonic() < give_up:
+            time.sleep(_NODE_POLL_S)
+
+    unused = dict.fromkeys(("start_monitor", "start_log_monitor"), lambda *_: None)
+    return patch.multiple(Node, start_ray_processes=start_and_wait, **unused)
 
 
 def _stop_without_waiting() -> None:
