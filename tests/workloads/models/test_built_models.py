@@ -2,8 +2,10 @@
 
 import pytest
 
+from tiletune.workloads.models import sources
 from tiletune.workloads.models.architectures import ARCHITECTURES
 from tiletune.workloads.models.built.meta_model import build_on_meta
+from tiletune.workloads.models.plain_configs import PLAIN, is_plain
 from tiletune.workloads.models.rules.decoder import weights_by_rules
 from tiletune.workloads.models.settings import Settings
 
@@ -69,6 +71,50 @@ def test_the_rules_give_the_weights_that_transformers_builds(model_type):
             derived = weights_by_rules(Settings(written))
             assert derived.is_exact
             assert comparable(derived) == comparable(built)
+
+
+USUAL_KEYS = {"tie_word_embeddings": True, "sliding_window": 64, "torch_dtype": "float16"}
+USUAL_KEYS |= {"rope_theta": 1e6, "pretraining_tp": 2, "head_dim": 96, "num_key_value_heads": 2}
+AWQ = {"quant_method": "awq", "bits": 4, "group_size": 32, "modules_to_not_convert": ["k_proj"]}
+
+
+@pytest.mark.parametrize("model_type", PLAIN)
+def test_a_plain_config_is_listed_as_if_it_were_built(read, monkeypatch, model_type):
+    name, _, own_options = PLAIN[model_type]
+    least = least_config(model_type)
+    varied = {key: (OPTIONS | SOME_DENSE)[key] for key in own_options.split()} | USUAL_KEYS
+    questions = [
+        (least, {"unfused": True}),
+        (least | {"head_dim": None, "num_key_value_heads": 32}, {"fuse_gate": True}),
+        (least | varied | {"architectures": [f"{name}ForCausalLM"]}, {"tensor_parallel": 2}),
+        (least | {"quantization_config": AWQ}, {}),
+    ]
+
+    def listings():
+        found = (read(config, tokens=[3], **options) for config, options in questions)
+        # Transformers has some routers before their experts, and some after.
+        return [(set(each.entries), each.notes, each.coverage) for each in found]
+
+    with monkeypatch.context() as patch:
+        patch.delattr(sources, "build_on_meta")
+        by_rules = listings()
+    monkeypatch.setattr(sources, "is_plain", lambda _: False)
+    assert by_rules == listings()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"kv_lora_rank": 8},
+        {"hidden_act": "relu2"},
+        {"vocab_size": None},
+        {"hidden_size": "1024"},
+        {"architectures": ["LlamaForSequenceClassification"]},
+        {"model_type": "gemma"},
+    ],
+)
+def test_any_other_config_is_left_to_transformers(change):
+    assert is_plain(least_config("llama")) and not is_plain(least_config("llama") | change)
 
 
 @pytest.mark.parametrize("name", [name for name, known in ARCHITECTURES.items() if known.nested])

@@ -1,4 +1,4 @@
-"""Gets a model's weights from Transformers or, failing that, from rules."""
+"""Gets a model's weights from Transformers. Rules answer for a plain config, or if that fails."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from typing import Any
 
 from tiletune.model.errors import InputError
 from tiletune.workloads.models.built.meta_model import NotBuiltError, build_on_meta
+from tiletune.workloads.models.plain_configs import is_plain
 from tiletune.workloads.models.rules.decoder import is_known, weights_by_rules
 from tiletune.workloads.models.settings import Settings
 from tiletune.workloads.models.weight import ModelWeights
@@ -21,6 +22,8 @@ _SIZES = ("hidden_size", "intermediate_size", "vocab_size")
 
 
 def read_weights(config: dict[str, Any], settings: Settings) -> ModelWeights:
+    if is_plain(config):
+        return weights_by_rules(settings)
     try:
         built = _build(config, settings)
     except NotBuiltError as reason:
