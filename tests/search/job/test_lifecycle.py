@@ -20,6 +20,7 @@ from tiletune.db.engine.database import reading, writing
 from tiletune.db.records import utc_now
 from tiletune.db.schema import tables
 from tiletune.kernels import FAMILIES
+from tiletune.model.errors import TiletuneError
 from tiletune.results.jobs import Job, find_job
 from tiletune.search.job.spec.job_spec import JobSpec, Size
 from tiletune.search.job.spec.resolved_job import usable_cpus
@@ -158,3 +159,12 @@ def test_under_slurm_a_job_takes_only_its_allocation(monkeypatch):
     assert usable_cpus(None) == usable_cpus(64) == 1
     with pytest.raises(NoGpuError, match="Slurm job was given no GPU"):
         find_gpus()
+
+
+def test_a_database_that_is_deleted_under_a_job_is_named(scripted, db):
+    def delete():
+        for file in db.parent.glob(f"{db.name}*"):
+            file.unlink()
+
+    with pytest.raises(TiletuneError, match=r"tiletune\.db was deleted"):
+        scripted(on_progress=once(lambda progress: progress.stage == "confirming", delete))

@@ -8,6 +8,8 @@ from sqlalchemy import BigInteger, Dialect, Integer, Text, TypeDecorator
 WHOLE = BigInteger().with_variant(Integer(), "sqlite")
 # Ordered by bytes, so that a prefix is a range in any locale.
 CONFIG_ID = Text().with_variant(Text(collation="C"), "postgresql")
+# With any option, `json.dumps` makes an encoder for each value.
+_STRICT_JSON = json.JSONEncoder(allow_nan=False)
 
 
 class AnyText(TypeDecorator[str]):
@@ -27,6 +29,6 @@ class AnyText(TypeDecorator[str]):
 def to_json(value: object) -> str:
     """JSON has no NaN or infinity, so those become text."""
     try:
-        return json.dumps(value, allow_nan=False)
+        return _STRICT_JSON.encode(value)
     except ValueError:
         return json.dumps(json.loads(json.dumps(value), parse_constant=str))

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from sqlalchemy.exc import SQLAlchemyError
 
 from tiletune.cuda.binary_cache import BinaryCache
-from tiletune.db.engine.database import Location, reading, writing
+from tiletune.db.engine.database import Location, database_path, reading, writing
 from tiletune.db.queries.jobs import read_jobs
 from tiletune.db.records import StoredJob
 from tiletune.db.writes.writer import JobWriter
@@ -89,7 +89,9 @@ def run_job(
         state = stopped if interrupt.requested else "done"
         heartbeat.end(state)
         with reading(db, interrupt.is_patient) as connection:
-            counts = read_jobs(connection, heartbeat.job)[0].counts
+            stored = read_jobs(connection, heartbeat.job)
+        if not stored:
+            raise TiletuneError(f"{database_path(db)} was deleted while job {heartbeat.job} ran")
 
     per_model = [part.resolved for part in parts] or [resolved]
     results = [result for part in parts for result in part.results]
@@ -100,7 +102,7 @@ def run_job(
     return JobReport(
         job=heartbeat.job,
         state=state,
-        counts=counts,
+        counts=stored[0].counts,
         arch="; ".join(dict.fromkeys(each.target.arch for each in per_model)),
         gpu=_gpu_names(per_model),
         seed=resolved.seed,

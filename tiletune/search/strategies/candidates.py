@@ -65,7 +65,11 @@ class Candidates:
         return np.extract(self.indices[positions] == indices, positions)
 
     def cross_out(self, config: Config) -> None:
-        if (position := self.position(config)) is not None and self.untried[position]:
+        if (position := self.position(config)) is not None:
+            self.cross_out_at(position)
+
+    def cross_out_at(self, position: int) -> None:
+        if self.untried[position]:
             self.untried[position] = False
             self.left -= 1
 

@@ -85,8 +85,10 @@ class CandidateSampler(BaseSampler):
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: Distributions
     ) -> dict[str, Any]:
-        position = self._candidates.next_preferred()
-        return self._candidates.knobs(self._choose(study, trial) if position is None else position)
+        if (position := self._candidates.next_preferred()) is None:
+            position = self._choose(study, trial)
+        self._candidates.cross_out_at(position)
+        return self._candidates.knobs(position)
 
     def sample_independent(
         self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: Any

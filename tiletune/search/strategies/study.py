@@ -117,7 +117,6 @@ class ConfigStudy:
         frozen = self._storage.get_trial(trial.number)
         frozen.params, frozen.distributions = knobs, dict(self._sampler.distributions)
         config = self._candidates.space.family.config(**knobs)
-        self._candidates.cross_out(config)
         self._open_trials[config.id] = trial.number
         return config
 
