@@ -11,6 +11,7 @@ from benchmarks.records import IN_CONTEXT, SUFFIX, WHOLE_SPACES
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
 from tiletune.model.problem import Problem
+from tiletune.results.prediction.prediction import guesses
 from tiletune.search.replay.recorded_space import RecordedSpace
 from tiletune.search.replay.replay import search
 from tiletune.search.strategies.candidates import Candidates
@@ -45,6 +46,12 @@ def test_a_short_search_keeps_to_binaries_that_are_known_beforehand(whole):
     tried, share = share_of_best(whole, 8)
     assert len(sources) == len(tried) == 8 and set(map(source_of, tried)) <= sources
     assert share > 0.95
+
+
+def test_guesses_are_the_same_without_judging_the_candidates_again(whole):
+    candidates = whole.candidates()
+    question = candidates.space, whole.problem, "sm90", {}
+    assert guesses(*question, candidates.is_clean) == guesses(*question)
 
 
 def test_no_trial_repeats_the_work_of_another(whole):

@@ -134,10 +134,12 @@ class Sm90Plan(NamedTuple):
     @property
     def scale_bytes(self) -> int:
         """The bytes of block scales in one stage."""
+        if self.operation.scales != "block":
+            return 0
         m, n, k = self.tile
         copies = ceil((m + n // self.span_n) / _SCALES_IN_A_COPY)
         scales = k // self.promote_k * copies * _SCALES_IN_A_COPY
-        return scales * ELEMENT_BYTES["f32"] if self.operation.scales == "block" else 0
+        return scales * ELEMENT_BYTES["f32"]
 
     @property
     def stage_bytes(self) -> int:

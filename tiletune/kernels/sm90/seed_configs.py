@@ -1,6 +1,7 @@
 """Seed configs: the tilings that the cost model ranks highest, for a search to try first."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import product
 from math import prod
 from operator import itemgetter
@@ -33,9 +34,21 @@ _USUAL: Knobs = {"cta_group": 8, "prefetch": 4, "launch": "dependent"}
 
 
 def promising_configs(problem: Problem, values: KnobValues) -> Iterator[Knobs]:
+    for knobs, variant in _ranked(problem, *((name, tuple(v)) for name, v in values.items())):
+        swizzled = _with_widest_swizzle(knobs | variant, problem, values)
+        yield _with_deepest_pipeline(swizzled, problem, values)
+
+
+# A size's first guesses and its sampler both ask.
+@lru_cache(maxsize=2)
+def _ranked(
+    problem: Problem, *space: tuple[str, tuple[KnobValue, ...]]
+) -> list[tuple[Knobs, Knobs]]:
+    """Each tiling with each setting of the varied knobs, the most promising first."""
+    values = dict(space)
     shaping = (*_TILE_KNOBS, *_GRID_KNOBS, "atom_layout")
     if prod(len(values[name]) for name in shaping) > _MOST_SHAPINGS:
-        return
+        return []
     fixed = {name: _USUAL[name] if _USUAL.get(name) in v else v[0] for name, v in values.items()}
     variants, grids = (list(_combinations(values, names)) for names in (_VARIED_KNOBS, _GRID_KNOBS))
     ranked: list[tuple[float, Knobs, Knobs]] = []
@@ -49,9 +62,7 @@ def promising_configs(problem: Problem, values: KnobValues) -> Iterator[Knobs]:
                     (cycles * (handicap + _VARIANT_HANDICAP * place), knobs, variant)
                     for place, variant in enumerate(variants)
                 ]
-    for _, knobs, variant in sorted(ranked, key=_COST):
-        swizzled = _with_widest_swizzle(knobs | variant, problem, values)
-        yield _with_deepest_pipeline(swizzled, problem, values)
+    return [(knobs, variant) for _, knobs, variant in sorted(ranked, key=_COST)]
 
 
 def _on_grids(
@@ -61,7 +72,7 @@ def _on_grids(
     plan = Sm90Plan.of(tile, problem.operation)
     if not _is_sensible(plan):
         return
-    is_shallow = plan._replace(stages=_AMPLE_STAGES).shared_bytes > _ARCH.shared_bytes_per_block
+    is_shallow = not _fits(plan._replace(stages=_AMPLE_STAGES))
     for grid in grids:
         plan = Sm90Plan.of(knobs := tile | grid, problem.operation)
         if not first_limit(plan) and not _is_redundant(plan, problem, values):
@@ -106,9 +117,12 @@ def _with_widest_swizzle(knobs: Knobs, problem: Problem, values: KnobValues) -> 
 
 def _with_deepest_pipeline(knobs: Knobs, problem: Problem, values: KnobValues) -> Knobs:
     plan = Sm90Plan.of(knobs, problem.operation)
-    fitting = [
-        stages
-        for stages in map(int, values["stages"])
-        if plan._replace(stages=stages).shared_bytes <= _ARCH.shared_bytes_per_block
-    ]
-    return knobs | {"stages": max(fitting)} if fitting else knobs
+    for stages in sorted(map(int, values["stages"]), reverse=True):
+        if _fits(plan._replace(stages=stages)):
+            return knobs | {"stages": stages}
+    return knobs
+
+
+@lru_cache(maxsize=4096)
+def _fits(plan: Sm90Plan) -> bool:
+    return plan.shared_bytes <= _ARCH.shared_bytes_per_block

@@ -1,6 +1,6 @@
 """Ranks a few hundred promising configs by the cost model, corrected by what has been measured."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -31,10 +31,15 @@ class Measured(NamedTuple):
 
 class Guesser:
     def __init__(
-        self, space: Space, problem: Problem, arch: str, measured: Sequence[Measured]
+        self,
+        space: Space,
+        problem: Problem,
+        arch: str,
+        measured: Sequence[Measured],
+        has_passed: Callable[[Config], bool],
     ) -> None:
         self._space, self._family, self._problem, self._arch = space, space.family, problem, arch
-        self._measured = measured
+        self._measured, self._has_passed = measured, has_passed
         self._codes: dict[KnobValue, int] = {}
         self._seen: set[Config] = set()
         self._times_us: dict[Config, float] = {}
@@ -68,13 +73,16 @@ class Guesser:
     def _rate(self, configs: Iterable[Config]) -> None:
         new = [config for config in dict.fromkeys(configs) if config not in self._seen]
         self._seen.update(new)
-        operation, size = self._problem.operation, self._problem.extents
-        valid = [c for c in new if not rejection_of(self._family, c, self._arch, operation, size)]
+        valid = list(filter(self._is_valid, new))
         changed = (self._encode(valid)[:, None] != self._knobs).sum(axis=2)
         weights = self._weights * _KEPT_PER_KNOB**changed
         corrections = weights @ self._errors / (weights.sum(axis=1) + _MODEL_WEIGHT)
         times_us = self._modelled_us(valid, self._problem) * np.exp(corrections)
         self._times_us.update(zip(valid, times_us.tolist(), strict=True))
+
+    def _is_valid(self, config: Config) -> bool:
+        question = self._family, config, self._arch, self._problem.operation, self._problem.extents
+        return self._has_passed(config) or not rejection_of(*question)
 
     def _errors_at(self, measured: Measured) -> NDArray[np.float64]:
         """The log of measured over modelled time, minus its mean at that size."""

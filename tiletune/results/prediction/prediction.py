@@ -4,7 +4,7 @@ A family's cost model says how a config's time changes with the size. The measur
 that model is wrong, and the correction is applied to similar configs at similar sizes.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from math import log2
 
@@ -56,14 +56,23 @@ def predict(problem: Problem, arch: str, known: Known) -> Iterator[Config]:
             yield from guesses(Space.of(family, {}, problem), problem, arch, near)
 
 
-def guesses(space: Space, problem: Problem, arch: str, known: Known) -> dict[Config, float]:
-    """Valid configs with their expected times, the fastest first."""
+def guesses(
+    space: Space,
+    problem: Problem,
+    arch: str,
+    known: Known,
+    has_passed: Callable[[Config], bool] = lambda _: False,
+) -> dict[Config, float]:
+    """Valid configs with their expected times, the fastest first.
+
+    The rules are not applied again to a config that `has_passed` them.
+    """
     measured = [
         Measured(other, likeness(problem, other), own)
         for other, timed in known.items()
         if (own := [each for each in timed if each[0].family == space.family.name])
     ]
-    return Guesser(space, problem, arch, measured).ranked()
+    return Guesser(space, problem, arch, measured, has_passed).ranked()
 
 
 def _scale(extent: int) -> float:

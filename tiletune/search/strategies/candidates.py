@@ -40,6 +40,10 @@ class Candidates:
     def __contains__(self, config: Config) -> bool:
         return self.position(config) is not None
 
+    def is_clean(self, config: Config) -> bool:
+        """Whether it is a candidate, and drew no warning."""
+        return (position := self.position(config)) is not None and not self.warned[position]
+
     def position(self, config: Config) -> int | None:
         """Where a config is among the candidates, if it is one."""
         if (index := self.space.index(config)) is None:

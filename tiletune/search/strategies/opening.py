@@ -33,7 +33,7 @@ def opening_of(
     if space.family.learned_us([], problem) is None:
         return Opening()
     times_us, firsts = {}, dict[int, Config]()
-    for config, time_us in guesses(space, problem, arch, known).items():
+    for config, time_us in guesses(space, problem, arch, known, candidates.is_clean).items():
         position = candidates.position(config)
         if position is not None and not candidates.warned[position]:
             times_us[config] = time_us
