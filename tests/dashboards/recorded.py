@@ -1,8 +1,8 @@
 """The browser tests' database: a copy of what `benchmarks.cancelled_job` leaves.
 
-Its jobs, builds and rejections are real. Its GPU was the STAND-IN, so its times and its failures
-on the GPU are MADE UP. `python -m tests.dashboards.recorded DB` replaces it with a copy of another
-run's, without the names of that machine: see docs/service.md.
+It ran on an NVIDIA H100 80GB HBM3, so its times and failures are real.
+`python -m tests.dashboards.recorded DB` replaces it with a copy of another run's, without the
+names of that machine: see docs/service.md.
 """
 
 import json
@@ -29,7 +29,8 @@ def pack(db):
         copy.executescript("\n".join(source.iterdump()).replace(folder, ""))
         copy.executescript(
             """
-            UPDATE jobs SET host = NULL, pid = NULL;
+            -- A job with no host would count as an import of only its fastest configs.
+            UPDATE jobs SET host = 'gpu-host', pid = NULL;
             UPDATE measurements SET card = 'GPU-0';
             UPDATE finals SET card = 'GPU-0';
             DELETE FROM receipts;

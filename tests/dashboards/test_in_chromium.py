@@ -90,6 +90,7 @@ def test_from_the_sorted_winners_through_a_heat_map_to_a_failures_why(tab, servi
     tab.wait_for("th[aria-sort=descending]", "vs baseline")
     assert tab.texts("#winners .name") == [each.problem for each in winners]
     tab.click(KERNEL)
+    tab.wait_for("h2", "Which knobs matter")
     tab.click("DEFECT")
     tab.wait_for("#heat-map .title", "DEFECT")
     assert {"✕ fault", "✕ timeout", "✕ wrong_result", "rejected"} < set(tab.texts("#heat-map td"))
