@@ -1,15 +1,17 @@
-"""Best configs and its files. The shipped times are real, and the store's own are MADE UP."""
+"""Best configs and its files. Shipped and recorded times are real, and the others are MADE UP."""
 
 import csv
 import html
 import io
 import re
 from dataclasses import replace
+from itertools import groupby
 
 import pytest
 
 import tiletune
 from tests.dashboards.made_up import MARKUP, USERS_CONFIGS, WINNER
+from tests.dashboards.recorded import KERNEL
 from tests.support.stand_in import STAND_IN
 from tests.support.store import FAULT, SM90, made_up_job
 from tiletune.db.engine.location import SHIPPED
@@ -39,7 +41,7 @@ def test_the_page_the_api_and_the_library_give_one_answer(serving, db, question)
         job.failed(WINNER, FAULT)
     client = serving(db)
     expected = [each.config_id for each in tiletune.leaderboard(db=db, **question)]
-    # The page has an order of its own, by size across kinds.
+    # The page has an order of its own, by kind and size.
     assert sorted(on_screen(client.get("/best", params=question))) == sorted(expected) != []
     answers = client.get("/api/best", params={**question, "top": 1}).json()
     assert [each["config_id"] for each in answers] == expected
@@ -76,6 +78,39 @@ def test_the_csv_is_the_table_on_screen(serving, filled, query):
     for row in rows:
         assert f">{float(row['time_us']):,.2f}<" in shown
         assert not row["vs_cublas"] or f">{float(row['vs_cublas']):.3f}" in shown
+
+
+def test_dense_sizes_come_first_and_then_each_layer_by_its_tokens(serving, db):
+    table = csv.DictReader(io.StringIO(serving(db).get("/downloads/best.csv").text))
+    problems = [row["problem"].split("x", 1) for row in table]
+    runs = [
+        (layer, [int(tokens) for tokens, _ in run])
+        for layer, run in groupby(problems, lambda each: "experts" in each[1] and each[1])
+    ]
+    assert not runs[0][0] and len(dict(runs)) == len(runs) > 2
+    assert all(tokens == sorted(tokens) for _, tokens in runs)
+
+
+@pytest.mark.parametrize("tokens", [16, 100])
+def test_a_kind_and_a_size_are_answered_for_each_layer_that_was_tuned(serving, db, tokens):
+    with made_up_job(db, "64x64x64", H100) as job:
+        job.measured(WINNER, 5)
+    asked = {"shape": f"{tokens}x768x2048", "kind": "experts", "dtype": "bf16"}
+    page = serving(db).get("/best", params=asked).text
+    answer = tiletune.best(**asked, experts=128, top_k=8, db=db)
+    assert answer.problem in page and answer.config_id in page and "top 1" not in page
+
+
+def test_a_users_kernel_is_left_out_of_the_built_in_kernels_mean(serving, recorded):
+    page = serving(recorded).get("/best").text
+    (users,) = tiletune.leaderboard(kernel=KERNEL, db=recorded)
+    assert re.findall(r"<div>(.*eside) cuBLAS: <b>([\d.]+)", page) == [
+        ("Beside", f"{tiletune.best(SHIPPED_SHAPE, db=recorded).vs_cublas:.3f}"),
+        (
+            f"{KERNEL} beside",
+            f"{users.vs_cublas:.3f}",
+        ),
+    ]
 
 
 def test_a_formula_in_the_table_stays_text(serving, db):

@@ -25,7 +25,8 @@ def best(page: Page) -> Response:
     results = [row.result for row in found.rows]
     is_shipped = all(each.shipped for each in results) if results else bool(asked.shipped)
     tuned = []
-    for shipped in {bool(asked.shipped), is_shipped}:
+    # A prediction may draw on the shipped results, as it does on a new database.
+    for shipped in {bool(asked.shipped), is_shipped or bool(found.predicted)}:
         with page.reading(shipped) as outcomes:
             tuned += [scope for scope in outcomes.scopes if scope.gpu]
     kinds = {scope.operation.kind for scope in tuned} & KINDS.keys()
@@ -51,7 +52,7 @@ def best(page: Page) -> Response:
         exported_kernels=sorted(
             {(r.family, str(r.gpu)) for _, s, r in found.rows if s.operation.kernel}
         ),
-        standings=standings(results),
+        standings=standings(found.rows),
         roofline=roofline_chart(found.rows),
         defaults={name: family.config().knobs for name, family in FAMILIES.items()},
     )

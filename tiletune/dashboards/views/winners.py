@@ -52,19 +52,22 @@ class Winners(NamedTuple):
 
 class Standing(NamedTuple):
     baseline: str
+    # A user's kernel, or "" for the built-in ones.
+    kernel: str
     mean_ratio: float
     verdicts: Counter[Verdict | None]
 
 
-def standings(results: Iterable[Result]) -> list[Standing]:
-    """One for each baseline, since a mean of ratios to different ones would say nothing."""
-    groups: defaultdict[str, list[tuple[float, Verdict | None]]] = defaultdict(list)
-    for each in results:
+def standings(rows: Iterable[Winner]) -> list[Standing]:
+    """One for each baseline and each user's kernel, since a mean across those would say nothing."""
+    groups: defaultdict[tuple[str, str], list[tuple[float, Verdict | None]]] = defaultdict(list)
+    for _, scope, each in rows:
         if each.vs_cublas and each.match == "measured":
-            groups[baseline_of([each.kind])].append((each.vs_cublas, each.verdict))
+            names = baseline_of([each.kind]), scope.operation.kernel or ""
+            groups[names].append((each.vs_cublas, each.verdict))
     return [
-        Standing(name, geometric_mean(r for r, _ in group), Counter(v for _, v in group))
-        for name, group in sorted(groups.items(), key=lambda item: -len(item[1]))
+        Standing(*names, geometric_mean(r for r, _ in group), Counter(v for _, v in group))
+        for names, group in sorted(groups.items(), key=lambda item: -len(item[1]))
     ]
 
 
@@ -84,7 +87,8 @@ def find_winners(db: Location, asked: WinnerQuery, page: slice) -> Winners:
         return Winners(_in_order(rows, asked)[page], len(rows))
     # A size's own rows may be of other types than the one that `best` answers for.
     try:
-        answers = leaderboard(db=db, **asked.filters)
+        questions = _tuned_layers(db, asked) or [asked.filters]
+        answers = [each for question in questions for each in leaderboard(db=db, **question)]
     except NotFoundError:
         if not timed and db != SHIPPED:
             # A new database names no GPU model, and the command points to the shipped results.
@@ -94,6 +98,23 @@ def find_winners(db: Location, asked: WinnerQuery, page: slice) -> Winners:
         rows += _shipped_rows([a for a in answers if isinstance(a, Result) and a.shipped])
     predicted = [each for each in answers if isinstance(each, Prediction)]
     return Winners(_in_order(rows, asked)[page], len(rows), predicted)
+
+
+def _tuned_layers(db: Location, asked: WinnerQuery) -> list[dict[str, Any]]:
+    """A question for each tuned layer of the kind that differs from the size only in its tokens.
+
+    The form has no field for a kind's options, and their defaults are those of no real layer.
+    """
+    if not asked.shape or asked.kind in (None, Dense.kind):
+        return []
+    widths = asked.selection.problem.extents[1:]
+    of_any_size = asked.model_copy(update={"shape": None}).selection
+    layers = []
+    for location in (db, SHIPPED):
+        with reading_outcomes(location) as outcomes:
+            problems = [scope.problem for scope in of_any_size.scopes(outcomes)]
+        layers += [each.operation for each in problems if each and each.extents[1:] == widths]
+    return [{**asked.filters, **layer.settings} for layer in dict.fromkeys(layers)]
 
 
 def _page_of_winners(
@@ -180,5 +201,9 @@ def _by_figure(
 def _place(scope: Scope, column: Column) -> Any:
     problem, gpu = scope.problem, scope.gpu
     assert problem and gpu
-    by_size = problem.extents, problem.batch, str(problem.operation)
+    operation = problem.operation
+    # Dense GEMMs come first, and then each other layer with all its counts of tokens.
+    is_dense = operation.kind == Dense.kind
+    layer = () if is_dense else (operation.kind, problem.extents[1:], str(operation))
+    by_size = layer, problem.extents, problem.batch, str(operation)
     return (by_size, gpu.name) if column == "shape" else (gpu.name, by_size)
