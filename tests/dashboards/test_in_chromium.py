@@ -53,6 +53,10 @@ class Tab:
     def emulate(self, command, **settings):
         self.driver.execute_cdp_cmd(command, settings)
 
+    def resize(self, width):
+        screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        self.emulate("Emulation.setDeviceMetricsOverride", **screen)
+
     def network(self, latency=0, offline=False):
         self.emulate("Network.enable")
         speeds = {"downloadThroughput": -1, "uploadThroughput": -1}
@@ -97,6 +101,9 @@ def test_from_the_sorted_winners_through_a_heat_map_to_a_failures_why(tab, servi
     tab.click("✕ fault")
     tab.wait_for("#why", "cudaErrorIllegalAddress")
     assert "DEFECT=illegal_address" in tab.texts("#knobs dt")
+    tab.find(".command").click()
+    selected = tab.run("return getSelection().toString()").strip()
+    assert selected == tiletune.why(tab.texts("h1 .id")[0], db=recorded).reproduce
 
 
 def test_a_resumed_job_leads_to_its_wrong_results(tab, serving, recorded):
@@ -200,7 +207,7 @@ def test_the_form_has_the_options_of_the_chosen_kind_and_keeps_them_for_back(tab
     choose("tuned", "family:sm90")
     choose("dtype", "e4m3")
     choose("kind", "mixed_input")
-    assert tab.texts("[name=dtype]:enabled option") == ["default", "bf16", "f16"]
+    assert tab.texts("[name=dtype]:enabled option") == ["default: bf16", "bf16", "f16"]
     tab.find("[name=shape]").send_keys("16x256x256")
     tab.find("#launch button").click()
     tab.wait_for("[name=weights] + .mistake", "needs weights")
@@ -242,13 +249,28 @@ def test_a_jobs_page_follows_it_and_keeps_the_focus(tab, serving, db):
 
 def test_the_figures_are_in_view_on_a_phone_and_at_1280_px(tab, serving, recorded):
     cut_off = (
-        "return [document.documentElement, ...document.querySelectorAll('.card.table')]"
+        "return [document.documentElement, ...document.querySelectorAll('.table, .pictures > *')]"
         ".filter((box) => box.scrollWidth > box.clientWidth).length"
     )
     serving(recorded)
-    for path in ("/best", "/best?shipped=true", "/jobs/2"):
+    (fault,) = tiletune.failures(status="fault", db=recorded)
+    winner = tiletune.best("768x768x3072", db=recorded)
+    figures = dict.fromkeys(["/best", "/best?shipped=true", "/jobs/2"], "td .ratio") | {
+        f"/configs/{fault.config_id}": "#history .fault",
+        f"/configs/{winner.config_id}": "#why .ratio",
+    }
+    for path, figure in figures.items():
         tab.open(path)
         for width in (390, 1280):
-            screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-            tab.emulate("Emulation.setDeviceMetricsOverride", **screen)
-            assert not tab.run(cut_off) and tab.find("td .ratio").is_displayed(), (path, width)
+            tab.resize(width)
+            assert not tab.run(cut_off) and tab.find(figure).is_displayed(), (path, width)
+
+
+def test_a_heat_map_that_is_too_wide_opens_at_its_fastest_cell(tab, serving, recorded):
+    serving(recorded)
+    tab.resize(300)
+    tab.open("/best?shape=768x768x3072")
+    tab.open(tab.find(".name a").get_dom_attribute("href") + "?x=cluster&y=stages")
+    star, card = tab.find("#heat-map b").rect, tab.find(".table:has(#heat-map)").rect
+    assert tab.find("#heat-map").rect["width"] > card["width"]
+    assert card["x"] < star["x"] < card["x"] + card["width"] - star["width"]

@@ -6,11 +6,19 @@ import pytest
 
 from tests.dashboards.made_up import CRASHED, REJECTED, SHAPE, UNCOMPILED, WINNER
 from tests.support.store import SM90, made_up_job
+from tiletune.dashboards.charts.heat import heat_chart
 from tiletune.dashboards.charts.plot import PlotAxis
 from tiletune.dashboards.mistakes import without_flags
 from tiletune.dashboards.views.config_history import config_history
 from tiletune.dashboards.views.importance import explained_share, knob_effects
-from tiletune.dashboards.views.landscape import heat_map, in_order, of_family, read_trials
+from tiletune.dashboards.views.landscape import (
+    HeatCell,
+    HeatMap,
+    heat_map,
+    in_order,
+    of_family,
+    read_trials,
+)
 from tiletune.dashboards.views.timeline import best_so_far, funnel
 from tiletune.dashboards.views.winners import WinnerQuery, find_winners
 from tiletune.db.engine.database import reading
@@ -66,6 +74,19 @@ def test_the_knob_that_sets_the_time_comes_first(landscape):
     assert first.share > 0.9
     costs = [(each.value, each.slower, each.failed) for each in first.values]
     assert costs == [(32, 2, 0), (128, 0, 0), (192, 1, 0), (256, None, 2)]
+
+
+def test_a_knob_with_one_timed_value_has_no_share_and_comes_last(landscape):
+    _, trials, values = landscape
+    last = knob_effects(trials, {"split_k": [1, 2], "cta_group": values["cta_group"]})[-1]
+    assert (last.knob, last.share) == ("split_k", None)
+
+
+@pytest.mark.parametrize(("slowest_us", "heat"), [(10, 100), (10.1, 90), (12, 0), (40, 0)])
+def test_a_cell_is_palest_only_if_it_is_a_tenth_slower(landscape, slowest_us, heat):
+    timed = [HeatCell(x, 0, "ok", "", time_us) for x, time_us in enumerate([10, slowest_us])]
+    chart = heat_chart(HeatMap("x", "y", [0, 1], [0], timed), landscape[0].problem)
+    assert [each.heat for each in chart.rows[0]] == [100, heat]
 
 
 def test_a_share_is_what_chance_would_not_explain():

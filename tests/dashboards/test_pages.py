@@ -64,6 +64,8 @@ def test_an_empty_store_says_what_will_appear(serving, db, path, words):
         ("/best?shape=768x768x768", 200, "This size was never tuned"),
         ("/best?offset=50", 200, "None of 3 sizes"),
         ("/problems/1?x=stages&y=stages&hold=true", 200, "Throughput over stages and tile_n"),
+        ("/problems/3", 200, "Only one config has a timing"),
+        ("/best", 200, "1 size below was not timed beside a baseline"),
         ("/problems/1?x=absent", 400, "Unknown knob"),
         ("/problems/2", 404, "There is no problem 2"),
         (f"/configs/{WINNER.id}?problem=1", 200, "ok, but slower than the baseline"),

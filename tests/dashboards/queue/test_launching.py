@@ -51,6 +51,7 @@ def test_a_workload_is_previewed_and_launched_as_shapes_reads_it(serving, db, tm
     assert [(each["problem"], each["count"]) for each in preview["sizes"]] == expected
     assert preview["predicted_trials"] == 4 * len(expected)
     assert preview["predicted_seconds"] == 4 * len(expected) * FAMILIES["sm90"].compile_s
+    assert not any("was timed" in note for note in preview["notes"])
     assert not db.exists()
     request = post(client, **asked).json()["request"]
     counts = [size["count"] for size in request["order"]["sizes"]]

@@ -7,11 +7,14 @@ from tiletune.dashboards.views.landscape import HeatCell, HeatMap
 from tiletune.model.config import KnobValue
 from tiletune.model.problem import Problem
 
+# The palest shade is at least this much slower than the darkest, so that noise does not stand out.
+_LEAST_SPAN = 0.1
+
 
 class ShadedCell(NamedTuple):
     cell: HeatCell
     speed: str = ""
-    # From 0 for the slowest cell to 100 for the fastest.
+    # From 0 to 100, which is the fastest cell.
     heat: int = 0
     is_fastest: bool = False
     tooltip: str = ""
@@ -27,7 +30,7 @@ class HeatChart(NamedTuple):
 def heat_chart(grid: HeatMap, problem: Problem) -> HeatChart:
     times_us = [cell.time_us for cell in grid.cells if cell.time_us]
     fastest_us, slowest_us = min(times_us, default=1), max(times_us, default=1)
-    span = 1 / fastest_us - 1 / slowest_us
+    span = max(_LEAST_SPAN, 1 - fastest_us / slowest_us)
 
     def shaded(cell: HeatCell) -> ShadedCell:
         tried = f"{cell.timed:,} ok, {cell.failed:,} failed"
@@ -36,8 +39,8 @@ def heat_chart(grid: HeatMap, problem: Problem) -> HeatChart:
         speed = problem.tflops(cell.time_us) or 100 * fastest_us / cell.time_us
         return ShadedCell(
             cell,
-            f"{speed:,.0f}" if speed >= 100 else f"{speed:.3g}",
-            round(100 * (1 / cell.time_us - 1 / slowest_us) / span) if span else 100,
+            f"{speed:,.0f}" if speed >= 99.95 else f"{speed:#.3g}",
+            round(100 - 100 * (1 - fastest_us / cell.time_us) / span),
             cell.time_us == fastest_us,
             f"{cell.config_id}: {speed_in_words(problem, cell.time_us)}; {tried}",
         )

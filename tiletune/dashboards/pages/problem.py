@@ -49,7 +49,7 @@ def problem(page: Page, number: ProblemNumber, asked: Annotated[ProblemQuery, Qu
         if read.only_fastest:
             # Shares of the variance would mislead, so the knobs stay in their family's order.
             effects.sort(key=lambda effect: list(values).index(effect.knob))
-        varied = (e.knob for e in effects if sum(bool(v.timed) for v in e.values) > 1)
+        varied = (e.knob for e in effects if e.share is not None)
         ranked = dict.fromkeys([*varied, *(effect.knob for effect in effects), *values])
         knobs = [knob for knob in ranked if len(values[knob]) <= _MAX_AXIS_VALUES]
         chart, axes = None, _axes(asked, knobs)

@@ -10,6 +10,12 @@ for (const form of document.querySelectorAll("[data-find]")) {
   });
 }
 
+// A heat map that is wider than the screen opens at its fastest cell.
+for (const cell of document.querySelectorAll("#heat-map td:has(b)")) {
+  const box = cell.closest(".table");
+  box.scrollLeft = cell.offsetLeft - box.clientWidth / 2;
+}
+
 let isPosting = false;
 
 // On the document, because these buttons come and go as the page follows its job.

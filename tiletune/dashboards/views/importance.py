@@ -23,8 +23,9 @@ class ValueEffect:
 @dataclass(frozen=True)
 class KnobEffect:
     knob: str
-    # The share of the variance of log time that this knob explains on its own.
-    share: float
+    # The share of the variance of log time that this knob explains on its own. None if fewer than
+    # two of its values were timed, which says nothing of whether it matters.
+    share: float | None
     values: list[ValueEffect]
 
 
@@ -33,7 +34,7 @@ def knob_effects(
 ) -> list[KnobEffect]:
     """The effect of each knob that has more than one value, the largest first."""
     effects = [_effect(trials, knob, listed) for knob, listed in values.items() if len(listed) > 1]
-    return sorted(effects, key=lambda effect: -effect.share)
+    return sorted(effects, key=lambda effect: 1 if effect.share is None else -effect.share)
 
 
 def _effect(trials: Sequence[Stored], knob: str, values: Sequence[KnobValue]) -> KnobEffect:
@@ -52,7 +53,7 @@ def _effect(trials: Sequence[Stored], knob: str, values: Sequence[KnobValue]) ->
         slower = time_us / min(fastest.values())[0] - 1
         return ValueEffect(value, len(timed[value]), failed[value], config_id, slower)
 
-    return KnobEffect(knob, share, list(map(of_value, values)))
+    return KnobEffect(knob, share if len(timed) > 1 else None, list(map(of_value, values)))
 
 
 def explained_share(groups: Sequence[Sequence[float]]) -> float:
