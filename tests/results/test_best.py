@@ -96,6 +96,7 @@ def test_with_no_answer_it_says_what_there_is(after_a_final, cli, db):
     ("cublas_us", "verdict", "words"),
     [
         ((110,), "faster", "10.0% faster than cuBLAS"),
+        ((745,), "faster", "7.45 times as fast as cuBLAS"),
         ((100.5,), "within noise", "Within noise of cuBLAS"),
         ((80, 95, 104, 115, 130), "within noise", "Within noise of cuBLAS"),
         ((80,), "slower", "cuBLAS wins by 25.0%"),

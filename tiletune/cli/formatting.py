@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from tiletune.cli.output import new_table, print_indented, stdout
 from tiletune.model.config import KnobValue
 from tiletune.model.kinds import baseline_of
+from tiletune.model.text import lead_in_words
 
 if TYPE_CHECKING:
     from tiletune.results.prediction.predicted import Prediction
@@ -25,7 +26,7 @@ def format_counts(counts: Mapping[str, int]) -> str:
 
 
 _VERDICTS = {
-    "faster": "{lead:.1%} faster than {baseline}",
+    "faster": "{lead} {baseline}",
     "within noise": "Within noise of {baseline}",
     "slower": "{baseline} wins by {lag:.1%}",
 }
@@ -67,7 +68,7 @@ def _print_winner(winner: "Result", baseline: str) -> None:
         print_indented("Shipped with tiletune: measured on another card of this model.", "dim")
     if winner.verdict and winner.vs_cublas:
         verdict = _VERDICTS[winner.verdict].format(
-            lead=winner.vs_cublas - 1, lag=1 / winner.vs_cublas - 1, baseline=baseline
+            lead=lead_in_words(winner.vs_cublas), lag=1 / winner.vs_cublas - 1, baseline=baseline
         )
         colour = "green" if winner.verdict == "faster" else "yellow"
         method = "in context" if winner.in_context else "back to back"

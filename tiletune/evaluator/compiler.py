@@ -49,17 +49,22 @@ def reports_in(log: str) -> dict[str, str]:
 
 
 def read_build(
-    compiler: str, hashed: str, reports: list[str], dynamic_bytes: int, per_mma: float | None
+    compiler: str, hashed: str, kernels: list[tuple[str, int]], per_mma: float | None
 ) -> Build:
-    def most(pattern: str) -> int:
-        matches = (re.search(pattern, report) for report in reports)
-        return max((int(match[1]) for match in matches if match), default=0)
+    """Each kernel is its ptxas report and its dynamic shared memory. The largest figures count."""
 
+    def figure(pattern: str, report: str) -> int:
+        return int(match[1]) if (match := re.search(pattern, report)) else 0
+
+    def most(pattern: str) -> int:
+        return max((figure(pattern, report) for report, _ in kernels), default=0)
+
+    shared = (figure(r"(\d+) bytes smem", report) + dynamic for report, dynamic in kernels)
     return Build(
         compiler=compiler,
         registers=most(r"Used (\d+) registers"),
         spill_bytes=most(r"(\d+) bytes spill stores"),
-        shared_bytes=dynamic_bytes + most(r"(\d+) bytes smem"),
+        shared_bytes=max(shared, default=0),
         binary_hash=hashed,
         integer_ops_per_mma=per_mma,
     )

@@ -9,6 +9,7 @@ from tiletune.kernels.family import Family
 from tiletune.model.config import Config
 from tiletune.model.kinds import baseline_of
 from tiletune.model.operation import ELEMENT_BYTES
+from tiletune.model.text import lead_in_words
 from tiletune.results.ranking import Result
 
 # Above these shares, idle SMs and a lower clock are not worth a remark.
@@ -39,7 +40,7 @@ def _against_baseline(result: Result) -> Iterator[Remark]:
     name = baseline_of([result.kind])
     if result.vs_cublas and result.verdict:
         standing = {
-            "faster": f"It is {result.vs_cublas - 1:.1%} faster than {name}, which took",
+            "faster": f"It is {lead_in_words(result.vs_cublas)} {name}, which took",
             "within noise": f"It is within noise of {name}, which took",
             "slower": f"It takes {1 / result.vs_cublas - 1:.1%} longer than {name}, which took",
         }[result.verdict]

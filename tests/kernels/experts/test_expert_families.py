@@ -43,7 +43,10 @@ def rejection(shape, knobs, **variant):
 )
 def test_it_compiles_and_each_step_has_its_kernels_parameters(binaries, family, variant, knobs):
     kernel = family.kernel(family.config(**knobs), "sm90", Problem.parse(None, **variant).operation)
-    assert compile_kernel(kernel, "sm90", binaries).build.spill_bytes == 0
+    build = compile_kernel(kernel, "sm90", binaries).build
+    # The sort's static shared memory is no part of the GEMMs'.
+    most_bytes = max(step.shared_bytes for step in kernel.launch.steps)
+    assert build.spill_bytes == 0 and most_bytes <= build.shared_bytes <= most_bytes + 1024
     for step in kernel.launch.steps:
         name = "ENTRY" if step.persistent else step.entry
         parameters = re.search(rf"\n    {name}\((.*?)\) {{", kernel.source, re.DOTALL)[1]

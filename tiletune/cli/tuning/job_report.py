@@ -143,7 +143,8 @@ def _coverage(result: "ShapeReport", report: "JobReport") -> str:
     problem = "" if result.best else f"{result.problem}: "
     line = f"{problem}{result.valid:,} of {result.configs:,} {result.family} configs pass the rules"
     if result.valid:
-        line += f", and {result.tried:,} of those have been tried"
+        verb = "has" if result.tried == 1 else "have"
+        line += f", and {result.tried:,} of those {verb} been tried"
         if 0 < result.tried < result.valid * 0.99:
             line += f" ({100 * result.tried / result.valid:.2g}%)"
     return f"{line}."

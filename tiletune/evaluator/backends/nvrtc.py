@@ -38,9 +38,8 @@ class NvrtcBackend(Backend[SourceKernel]):
             return explain_compile_error(str(error), {})
         per_mma = integer_ops(cubin, cache) if "mma.sync" in kernel.source else None
         steps = kernel.launch.steps if isinstance(kernel.launch, Chain) else (kernel.launch,)
-        reports = [reports_in(log).get(step.entry, "") for step in steps]
-        hashed, dynamic_bytes = binary_hash(cubin, kernel), max(step.shared_bytes for step in steps)
-        build = read_build(compiler_version(), hashed, reports, dynamic_bytes, per_mma)
+        reports = [(reports_in(log).get(step.entry, ""), step.shared_bytes) for step in steps]
+        build = read_build(compiler_version(), binary_hash(cubin, kernel), reports, per_mma)
         shared = cubin_hash(cubin, kernel.launch.entry)
         return Binary(cubin, build, kernel.fingerprint, cubin_hash=shared)
 

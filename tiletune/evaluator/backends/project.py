@@ -44,7 +44,7 @@ class ProjectBackend(Backend[UserKernel]):
         per_mma = integer_ops(built["cubin"], cache) if may_multiply else None
         shown = [reports[symbol]] if symbol else list(reports.values())
         hashed = binary_hash(built["cubin"], kernel)
-        build = read_build(compiler_of(project), hashed, shown, 0, per_mma)
+        build = read_build(compiler_of(project), hashed, [(each, 0) for each in shown], per_mma)
         return Binary(built.get("library", built["cubin"]), build, kernel.fingerprint, symbol)
 
     def load(self, runnable: Runnable, problem: Problem, gpu: Gpu, stream: Any) -> Loaded:

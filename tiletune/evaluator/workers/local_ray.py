@@ -103,8 +103,12 @@ def _starting_sooner() -> AbstractContextManager[object]:
         while not node.get_gcs_client().get_all_node_info() and time.monotonic() < give_up:
             time.sleep(_NODE_POLL_S)
 
-    unused = dict.fromkeys(("start_monitor", "start_log_monitor"), lambda *_: None)
-    return patch.multiple(Node, start_ray_processes=start_and_wait, **unused)
+    return patch.multiple(
+        Node,
+        start_ray_processes=start_and_wait,
+        start_monitor=lambda _: None,
+        start_log_monitor=lambda _: None,
+    )
 
 
 def _stop_without_waiting() -> None:
