@@ -113,6 +113,24 @@ def test_a_users_kernel_is_left_out_of_the_built_in_kernels_mean(serving, record
     ]
 
 
+def test_a_size_of_experts_shows_own_and_shipped_layers_and_invents_none(serving, recorded):
+    client, shape = serving(recorded), "64x768x2048"
+    rows = on_screen(client.get(f"/best?kind=experts&shape={shape}"))
+    for layer in ({"experts": 32, "top_k": 4}, {"experts": 128, "top_k": 8}):
+        assert tiletune.best(shape, kind="experts", **layer, db=recorded).config_id in rows
+    for kind in ("experts", "mixed_input"):
+        page = client.get(f"/best?kind={kind}&shape=16x1408x2048")
+        assert not on_screen(page) and "never tuned" not in page.text
+
+
+def test_the_shipped_table_leads_to_its_expert_layers(serving, db):
+    client = serving(db)
+    link = re.search(r'href="([^"]*)">expert layers<', client.get("/best").text)[1]
+    winners = tiletune.leaderboard(kind="experts", db=SHIPPED)
+    shown = on_screen(client.get(html.unescape(link)))
+    assert sorted(shown) == sorted(each.config_id for each in winners)
+
+
 def test_a_formula_in_the_table_stays_text(serving, db):
     with made_up_job(db, gpu=replace(STAND_IN, model=replace(STAND_IN.model, name="=1+1"))) as job:
         job.measured(WINNER, 5)

@@ -106,7 +106,7 @@ def test_the_real_file_is_small_and_needs_no_migration(db):
 
 def test_every_shipped_size_is_measured_and_runs_with_no_compiler(db, tmp_path, monkeypatch):
     """If this fails after a change to a kernel, renew them with benchmarks/ship_results.py."""
-    winners = tiletune.leaderboard(db=SHIPPED)
+    winners = tiletune.leaderboard(db=SHIPPED) + tiletune.leaderboard(kind="experts", db=SHIPPED)
     assert len(winners) >= 105
     # One question for each size, since after an edit a single question compiles only a sample.
     alone = (tiletune.best(each.shape, db=SHIPPED, **each.variant) for each in winners)
@@ -116,6 +116,12 @@ def test_every_shipped_size_is_measured_and_runs_with_no_compiler(db, tmp_path, 
     bundle = tiletune.export_bundle(tmp_path / "shipped.bundle", db=SHIPPED)
     assert not bundle.notes
     assert sum(len(span.measured) for each in bundle.layers for span in each.spans) == len(winners)
+
+
+def test_the_shipped_winners_are_dense_unless_a_kind_is_named(db):
+    for question in ({"gpu": "H100", "db": db}, {"db": SHIPPED}):
+        assert all(e.kind == "dense" and e.vs_cublas for e in tiletune.leaderboard(**question))
+        assert {e.kind for e in tiletune.leaderboard(kind="experts", **question)} == {"experts"}
 
 
 def test_a_config_stored_before_a_knob_has_its_default():

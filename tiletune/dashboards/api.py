@@ -130,7 +130,7 @@ def best_configs(
         results = leaderboard(top=top, **question)
         return _page(request, asked, results[asked.offset : end])
     with reading_outcomes(service.db) as outcomes:
-        scopes = asked.selection.scopes(outcomes)
+        scopes = asked.selection.within(service.db).scopes(outcomes)
         # Rank only as many sizes as this page needs.
         size = max(1, _BATCH // top)
         batches = (scopes[at : at + size] for at in range(0, len(scopes), size))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 
 from tiletune.model.config import Knob, KnobValue
 from tiletune.model.errors import InputError, one_of
@@ -48,7 +48,6 @@ def choice_knob(
 
 
 @cache
-@lru_cache(maxsize=256)
 def grid_of(value: KnobValue) -> tuple[int, int]:
     m, n, *_ = map(int, str(value).split("x"))
     return m, n

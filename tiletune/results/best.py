@@ -97,7 +97,7 @@ def _leaders(
     objective = check_objective(objective)
     selection = Selection.parse(shape, variant, gpu, shape is not None, kernel)
     with reading_outcomes(db) as outcomes:
-        scopes = selection.scopes(outcomes)
+        scopes = selection.within(db).scopes(outcomes)
         if not any(scope.problem for scope in scopes):
             # No built-in kernel was tuned for it, so look among the users' kernels.
             loosely = Selection.parse(shape, variant, gpu, kernel=kernel).scopes(outcomes)
@@ -108,7 +108,7 @@ def _leaders(
             models = selection.models(outcomes.scope_list.models)
             if gpu and not models:
                 models = selection.models(shipped.scope_list.models)
-            matching = [scope for scope in selection.scopes(shipped) if scope.gpu in models]
+            matching = [s for s in selection.within(SHIPPED).scopes(shipped) if s.gpu in models]
             # A shipped config may not win if it has failed on the user's own GPU.
             is_barred = partial(has_failed, outcomes)
             if found := top_results(shipped, matching, top, SHIPPED, is_barred, objective):

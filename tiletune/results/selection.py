@@ -1,12 +1,14 @@
 """Picks the stored scopes that match a query."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path, PurePath
 from typing import Any
 
+from tiletune.db.engine.database import Location, database_path
+from tiletune.db.engine.location import SHIPPED
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope
 from tiletune.kernels.user.definition import Kernel
@@ -68,6 +70,12 @@ class Selection:
         if name or exact:
             wanted["kernel"] = name
         return cls(wanted, gpu, f"{label} on {gpu}" if gpu else label, problem, name or None, path)
+
+    def within(self, db: Location) -> "Selection":
+        """The shipped winners are dense unless a kind is named, as released programs expect."""
+        if database_path(db) != SHIPPED:
+            return self
+        return replace(self, wanted={"kind": Dense.kind, **self.wanted})
 
     def scopes(self, outcomes: Outcomes) -> list[Scope]:
         """A scope that holds for every problem, or every GPU, matches whichever is asked for."""

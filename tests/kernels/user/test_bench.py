@@ -158,15 +158,21 @@ def test_a_clear_loser_gets_a_short_replay(bench_for, examples, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kernel_us", "fewest", "expected"), [(3, 2, 34), (220, 2, 5), (5000, 2, 2), (220, 8, 8)]
+    ("kernel_us", "together", "read_watts", "expected"),
+    [(3, 1, None, 32), (220, 1, None, 5), (5000, 1, None, 2), (100, 8, None, 16), (220, 1, 1, 32)],
 )
 def test_a_finals_replay_is_as_short_as_its_kernel_allows(
-    bench_for, examples, monkeypatch, kernel_us, fewest, expected
+    bench_for, examples, monkeypatch, kernel_us, together, read_watts, expected
 ):
     bench, runnable = bench_for(examples / "transpose.py", "8x8", lambda *_: None, TRANSPOSE)
-    bench._launches, bench.workload.fewest_launches = 34, fewest
-    monkeypatch.setattr("tiletune.evaluator.bench.cupy_bench.time_replays", lambda *_: [kernel_us])
-    assert bench._graph_for_a_final(runnable).launches == expected
+    bench._launches, bench.workload.timed_together = 32, together
+    module = "tiletune.evaluator.bench.cupy_bench"
+    monkeypatch.setattr(f"{module}.time_replays", lambda *_: [kernel_us])
+    monkeypatch.setattr(f"{module}.measure_energy", lambda *_: {})
+    monkeypatch.setattr(
+        f"{module}.time_interleaved", lambda _, graphs, rounds: {"id": [graphs["id"].launches]}
+    )
+    assert bench.final([runnable], False, read_watts).timings["id"].samples_us == (expected,)
 
 
 def test_the_search_finds_a_race_that_the_spacer_hides(bench_for, examples, monkeypatch):

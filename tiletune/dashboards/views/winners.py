@@ -77,17 +77,14 @@ def find_winners(db: Location, asked: WinnerQuery, page: slice) -> Winners:
     with reading_outcomes(db) as outcomes:
         timed = set(timed_scopes(outcomes))
         ranked = timed if asked.objective == TIME else set(scopes_with_energy(outcomes))
-        scopes = [scope for scope in asked.selection.scopes(outcomes) if scope in ranked]
+        scopes = [each for each in asked.selection.within(db).scopes(outcomes) if each in ranked]
         # Energy is never predicted, and the shipped results have none.
         if asked.shipped is False or asked.objective != TIME or (scopes and not asked.shape):
             return _page_of_winners(outcomes, scopes, asked, page, db)
         rows = _winners_of(outcomes, scopes, asked, db)
-    if rows and asked.kind not in (None, Dense.kind):
-        # `best` would answer for that kind's default options, which nobody asked for.
-        return Winners(_in_order(rows, asked)[page], len(rows))
     # A size's own rows may be of other types than the one that `best` answers for.
     try:
-        questions = _tuned_layers(db, asked) or [asked.filters]
+        questions = _questions(db, asked)
         answers = [each for question in questions for each in leaderboard(db=db, **question)]
     except NotFoundError:
         if not timed and db != SHIPPED:
@@ -100,13 +97,13 @@ def find_winners(db: Location, asked: WinnerQuery, page: slice) -> Winners:
     return Winners(_in_order(rows, asked)[page], len(rows), predicted)
 
 
-def _tuned_layers(db: Location, asked: WinnerQuery) -> list[dict[str, Any]]:
-    """A question for each tuned layer of the kind that differs from the size only in its tokens.
+def _questions(db: Location, asked: WinnerQuery) -> list[dict[str, Any]]:
+    """For a kind other than dense, one for each tuned layer that has the size's N and K.
 
     The form has no field for a kind's options, and their defaults are those of no real layer.
     """
     if not asked.shape or asked.kind in (None, Dense.kind):
-        return []
+        return [asked.filters]
     widths = asked.selection.problem.extents[1:]
     of_any_size = asked.model_copy(update={"shape": None}).selection
     layers = []
@@ -114,7 +111,10 @@ def _tuned_layers(db: Location, asked: WinnerQuery) -> list[dict[str, Any]]:
         with reading_outcomes(location) as outcomes:
             problems = [scope.problem for scope in of_any_size.scopes(outcomes)]
         layers += [each.operation for each in problems if each and each.extents[1:] == widths]
-    return [{**asked.filters, **layer.settings} for layer in dict.fromkeys(layers)]
+    questions = [{**asked.filters, **layer.settings} for layer in dict.fromkeys(layers)]
+    # A link may give the options of a layer that was never tuned.
+    options = {name for name, value in asked.variant.items() if value is not None}
+    return questions or ([asked.filters] if options - {"kind", "dtype"} else [])
 
 
 def _page_of_winners(

@@ -32,7 +32,7 @@ from tiletune.model.user_kernel import Contract
 # A graph replay lasts at least this long, so that its launch overhead is under 1%.
 _REPLAY_US = 500
 # L2 is flushed before each replay, so a slow kernel need not go round the whole rotation.
-_AMPLE_REPLAY_US = 1000
+_AMPLE_REPLAY_US, _FEWEST_LAUNCHES = 1000, 2
 # In a search, even a rotation that should be timed whole is cut short here.
 _LONGEST_REPLAY_US = 20_000
 _WARM_UP_US = 50_000
@@ -118,7 +118,9 @@ class CupyBench:
         back_to_back: bool = True,
         read_watts: ReadWatts | None = None,
     ) -> Final:
-        replays = {each.config_id: self._graph_for_a_final(each) for each in candidates}
+        # Energy is read with no flush between replays, so only whole rotations keep L2 cold.
+        graph_of = self.replay if read_watts else self._shortened_replay
+        replays = {each.config_id: graph_of(self.calls(self.load(each))) for each in candidates}
         # The first round also warms the GPU up to its sustained clocks.
         first = time_interleaved(self.stream, replays, _FIRST_ROUND_SAMPLES)
         finalists = sorted(first, key=lambda config_id: median(first[config_id]))[:_FINALISTS]
@@ -170,10 +172,10 @@ class CupyBench:
     def _launches_of(self, rough_us: float) -> int:
         """For a graph that times a kernel in full. `rough_us` may include a launch's latency."""
         ample = ceil(_AMPLE_REPLAY_US / max(rough_us - _LONE_LAUNCH_US, 1))
-        return min(self._launches, max(ample, self.workload.fewest_launches))
+        step = self.workload.timed_together
+        return min(self._launches, step * ceil(max(ample, _FEWEST_LAUNCHES) / step))
 
-    def _graph_for_a_final(self, runnable: Runnable) -> TimedGraph:
-        calls = self.calls(self.load(runnable))
+    def _shortened_replay(self, calls: Sequence[Call]) -> TimedGraph:
         [rough_us] = time_replays(self.stream, [self.replay(calls, 1)])
         return self.replay(calls, self._launches_of(rough_us))
 

@@ -54,8 +54,9 @@ class BenchWorkload:
     bytes: int
     # Whether the kernel reads an output, so that a second launch gives another result.
     is_in_place = False
-    # In a graph that times a contender. Sets that take different times must all be in it.
-    fewest_launches = 2
+    # A contender's launches are a multiple of this, so that sets that take different times count
+    # alike.
+    timed_together = 1
 
     def case_of(self, operands: LaunchArrays) -> Case:
         """What one set of the rotation must give."""

@@ -67,7 +67,7 @@ class RoutedWorkload(BenchWorkload, ABC):
             self.rotation.append(NamedArrays({**first.read, **sets[number % copies]}, written, {}))
             self._same_as[id(self.rotation[-1])] = first
         self.random_case = self.case_of(self.rotation[0])
-        self.fewest_launches = len(self.rotation)
+        self.timed_together = len(self.rotation)
 
     def _case(self, name: str, operands: LaunchArrays, is_exact: bool = True) -> Case:
         inputs = operands.inputs()
