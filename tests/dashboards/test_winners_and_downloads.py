@@ -81,6 +81,7 @@ def test_the_csv_is_the_table_on_screen(serving, filled, query):
 
 
 def test_dense_sizes_come_first_and_then_each_layer_by_its_tokens(serving, db):
+    tiletune.import_results(SHIPPED, db=db)
     table = csv.DictReader(io.StringIO(serving(db).get("/downloads/best.csv").text))
     problems = [row["problem"].split("x", 1) for row in table]
     runs = [
