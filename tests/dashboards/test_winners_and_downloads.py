@@ -41,8 +41,7 @@ def test_the_page_the_api_and_the_library_give_one_answer(serving, db, question)
         job.failed(WINNER, FAULT)
     client = serving(db)
     expected = [each.config_id for each in tiletune.leaderboard(db=db, **question)]
-    # The page has an order of its own, by kind and size.
-    assert sorted(on_screen(client.get("/best", params=question))) == sorted(expected) != []
+    assert on_screen(client.get("/best", params=question)) == expected != []
     answers = client.get("/api/best", params={**question, "top": 1}).json()
     assert [each["config_id"] for each in answers] == expected
 
@@ -70,14 +69,10 @@ def test_the_csv_is_the_table_on_screen(serving, filled, query):
     client = serving(filled)
     page = client.get(f"/best?{query}")
     rows = list(csv.DictReader(io.StringIO(client.get(links(page)[0]).text)))
-    pages = [page, client.get(f"/best?{query}&offset=100")][
-        : 1 + (len(rows) > len(on_screen(page)))
-    ]
-    assert [row["config_id"] for row in rows] == [each for p in pages for each in on_screen(p)]
-    shown = "".join(each.text for each in pages)
+    assert [row["config_id"] for row in rows] == on_screen(page)
     for row in rows:
-        assert f">{float(row['time_us']):,.2f}<" in shown
-        assert not row["vs_cublas"] or f">{float(row['vs_cublas']):.3f}" in shown
+        assert f">{float(row['time_us']):,.2f}<" in page.text
+        assert not row["vs_cublas"] or f">{float(row['vs_cublas']):.3f}" in page.text
 
 
 def test_dense_sizes_come_first_and_then_each_layer_by_its_tokens(serving, db):
