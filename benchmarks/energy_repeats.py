@@ -46,7 +46,7 @@ def main() -> None:
             found = measure_energy(bench.stream, replays, bench.spacer, monitor.mean_watts)
             for name, joules in found.items():
                 row["energy_j"][name].append(joules)
-            winners.save(options.out, gpu, rows)
+            winners.save(options.out, gpu.name, rows)
         for name, joules in row["energy_j"].items():
             print(
                 f"{row['problem']}, {name}:", described(joules, row["times_us"][name]), flush=True

@@ -95,7 +95,7 @@ def main() -> None:
                 with printing_failure(row["problem"]):
                     measure(row, weights, gpu)
             rows += drawn
-            winners.save(options.out, gpu, rows)
+            winners.save(options.out, gpu.name, rows)
             print(layer, "at", ", ".join(map(shown, drawn)), flush=True)
     print(f"On {gpu.name}, in context. {summary(rows)}")
 

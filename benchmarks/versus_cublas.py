@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--nvidia-only", action="store_true", help="leave all of PyTorch out")
     options, gpu = parser.parse_args(), find_gpus([0])[0]
     rows = winners.find(options, gpu)
-    winners.save(options.out, gpu, rows)
+    winners.save(options.out, gpu.name, rows)
 
     has_torch = not options.nvidia_only and find_spec("torch")
     if has_torch:

@@ -125,11 +125,7 @@ def read(path: Path) -> list[Row]:
     return json.loads(path.read_text())["rows"]
 
 
-def save(path: Path, gpu: Gpu, rows: Sequence[Row]) -> None:
-    _write(path, gpu.name, rows)
-
-
-def _write(path: Path, gpu_name: str, rows: Sequence[Row]) -> None:
+def save(path: Path, gpu_name: str, rows: Sequence[Row]) -> None:
     path.write_text(json.dumps({"gpu": gpu_name, "rows": rows}, indent=1) + "\n")
 
 
@@ -163,7 +159,7 @@ def time_each(rows: Sequence[Row], measure: Callable[[Row], None], out: Path, gp
         with printing_failure(row["problem"]), alone_on(gpu):
             measure(row)
         _print_row(row)
-        save(out, gpu, rows)
+        save(out, gpu.name, rows)
     print_means(rows)
 
 
@@ -208,12 +204,12 @@ def _best(row: Row, gpu: Gpu, db: Path) -> Row:
 
 
 def save_shipped(path: Path) -> None:
-    shipped, rows = tiletune.leaderboard(db=SHIPPED), rows_of(["variants"])
-    named_already = {row["problem"] for row in rows}
-    others = (best for best in shipped if best.problem not in named_already)
-    rows += [new_row("shipped", best.shape, best.variant) for best in others]
-    configs = {best.problem: {"family": best.family, "config": best.config} for best in shipped}
-    _write(path, shipped[0].gpu, [row | configs[row["problem"]] for row in rows])
+    shipped = tiletune.leaderboard(db=SHIPPED)
+    rows = [
+        new_row("shipped", b.shape, b.variant) | {"family": b.family, "config": b.config}
+        for b in shipped
+    ]
+    save(path, shipped[0].gpu, rows)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tiletune.cli.output import new_table, print_indented, stdout
 from tiletune.model.config import KnobValue
 from tiletune.model.kinds import baseline_of
-from tiletune.model.text import lead_in_words
+from tiletune.model.speedup import lead_in_words
 
 if TYPE_CHECKING:
     from tiletune.results.prediction.predicted import Prediction

@@ -1,4 +1,4 @@
-"""Text for people: what is safe to print, and a ratio in words."""
+"""Makes text from users, compilers and databases safe to print."""
 
 import re
 
@@ -9,8 +9,3 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u20
 def printable(text: str) -> str:
     """Replaces each character that a terminal would act on with U+FFFD, keeping the length."""
     return _UNPRINTABLE.sub("\ufffd", text)
-
-
-def lead_in_words(speedup: float) -> str:
-    """It comes before the name of what was beaten. Hundreds of percent are hard to read."""
-    return f"{speedup - 1:.1%} faster than" if speedup < 2 else f"{speedup:.2f} times as fast as"

@@ -9,7 +9,7 @@ from tiletune.kernels.family import Family
 from tiletune.model.config import Config
 from tiletune.model.kinds import baseline_of
 from tiletune.model.operation import ELEMENT_BYTES
-from tiletune.model.text import lead_in_words
+from tiletune.model.speedup import lead_in_words
 from tiletune.results.ranking import Result
 
 # Above these shares, idle SMs and a lower clock are not worth a remark.

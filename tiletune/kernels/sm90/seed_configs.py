@@ -34,7 +34,7 @@ _USUAL: Knobs = {"cta_group": 8, "prefetch": 4, "launch": "dependent"}
 
 
 def promising_configs(problem: Problem, values: KnobValues) -> Iterator[Knobs]:
-    for knobs, variant in _ranked(problem, *((name, tuple(v)) for name, v in values.items())):
+    for knobs, variant in _ranked(problem, *values.items()):
         swizzled = _with_widest_swizzle(knobs | variant, problem, values)
         yield _with_deepest_pipeline(swizzled, problem, values)
 

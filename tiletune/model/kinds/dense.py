@@ -7,7 +7,7 @@ D[M,N/2] = act(gate) * up, computed in fp32 and rounded once.
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, partial
 from math import inf
 from typing import Any, Self
 
@@ -59,12 +59,6 @@ def _major(operand: str, *axes: str) -> Any:
     return option("k", f"{operand}'s contiguous axis.", axes, parse)
 
 
-# The cost models ask this of every config.
-@lru_cache(maxsize=64)
-def _gate_in(epilogue: str) -> str | None:
-    return next((term for term in GATE_TERMS if term in epilogue.split("+")), None)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Dense(Operation):
     kind = "dense"
@@ -105,10 +99,10 @@ class Dense(Operation):
         usual = None if self.kernel else "tensor"
         return next((kind for term, kind in SCALE_TERMS.items() if self.has(term)), usual)
 
-    @property
+    @cached_property
     def gate(self) -> str | None:
         """The gated activation: "swiglu", "geglu" or "geglu_tanh"."""
-        return _gate_in(self.epilogue)
+        return next(filter(self.has, GATE_TERMS), None)
 
     @property
     def promotes(self) -> bool:

@@ -18,7 +18,7 @@ _GPTQ = "gptqmodel.nn_modules.qlinear.torch.TorchLinear"
 _AWQ = "gptqmodel.nn_modules.qlinear.torch_awq.AwqTorchLinear"
 # An int32 of eight symmetric zero points.
 _ALL_EIGHTS = 0x88888888 - 2**32
-_TYPES = {torch.bfloat16: "bf16", torch.float16: "f16"}
+INPUT_TYPES = {torch.bfloat16: "bf16", torch.float16: "f16"}
 
 
 class FourBitForm(NamedTuple):
@@ -46,7 +46,7 @@ def four_bit_form(module: Any, class_path: str) -> FourBitForm | None:
         return None
     if not settings or getattr(module, names[0], None) is None:
         return None
-    if not (dtype := _TYPES.get(getattr(module, names[1]).dtype)):
+    if not (dtype := INPUT_TYPES.get(getattr(module, names[1]).dtype)):
         return None
     scheme = {**settings, **settings.get("config_groups", {}).get("only", {})}
     try:

@@ -7,11 +7,10 @@ buffer. Both libraries are optional, so their classes are known by name.
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import torch
-
 from tiletune.model.kinds.experts import Experts
 from tiletune.model.layer import Layer
 from tiletune.workloads.models.built.experts import top_k_of
+from tiletune.workloads.models.four_bit_modules import INPUT_TYPES
 from tiletune.workloads.models.module_classes import class_path
 
 PROJECTIONS = ("gate_up_proj", "down_proj")
@@ -20,7 +19,6 @@ BLOCK_FORWARD = "mlp_forward"
 
 _EXPERTS = "transformers.integrations.mxfp4.Mxfp4GptOssExperts"
 _ROUTER = "transformers.models.gpt_oss.modeling_gpt_oss.GptOssTopKRouter"
-_TYPES = {torch.bfloat16: "bf16", torch.float16: "f16"}
 # The factor inside the sigmoid of swiglu_oai.
 _ALPHA = 1.702
 
@@ -35,7 +33,7 @@ class Mxfp4Experts(NamedTuple):
         """`dtype` is the type that the model will be converted to."""
         module = self.module
         operation = Experts.parse(
-            dtype=dtype if dtype in _TYPES.values() else _TYPES[_input_type(self)],
+            dtype=dtype if dtype in INPUT_TYPES.values() else INPUT_TYPES[_input_type(self)],
             experts=module.num_experts,
             top_k=top_k_of(module, self.block),
             activation="swiglu_oai",
@@ -80,7 +78,7 @@ def _obstacle(experts: Mxfp4Experts) -> str | None:
         return "Transformers has split it over several GPUs"
     if not all(map(_runs_own_forward, (module, block))):
         return "another forward, such as a hub kernel's, reads its weights"
-    if _input_type(experts) not in _TYPES:
+    if _input_type(experts) not in INPUT_TYPES:
         return "MXFP4 experts take bf16 or f16 inputs"
     has_limit = isinstance(module.limit, int | float) and module.limit > 0
     return None if module.alpha == _ALPHA and has_limit else "no kernel has its activation"
