@@ -166,3 +166,13 @@ for step in range(3):
     output = subprocess.check_output([sys.executable, "-c", script], env=environment)
     before, child, after = output.split()
     assert before == after != child
+
+
+def test_connections_are_kept_for_only_the_databases_last_read(postgres_db):
+    with writing(postgres_db):
+        pass
+    drivers = []
+    for number in range(postgres._CACHED_URLS + 2):
+        with reading(f"{postgres_db}?application_name=reader{number}") as connection:
+            drivers.append(connection.connection.driver_connection)
+    assert [driver.closed for driver in drivers] == [True] * 2 + [False] * postgres._CACHED_URLS

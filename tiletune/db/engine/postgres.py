@@ -4,7 +4,7 @@ import atexit
 import os
 from functools import lru_cache
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, finalize
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.exc import ArgumentError
@@ -30,15 +30,23 @@ _LOCK = (
     "set_config('idle_in_transaction_session_timeout', '120s', true), "
     f"pg_advisory_xact_lock({_WRITE_LOCK})"
 )
+_CACHED_URLS = 8
 
 _engines: WeakSet[Engine] = WeakSet()
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=_CACHED_URLS)
+class _CachedReader:
+    """Closes its connections when it leaves the cache, which an Engine alone would not do."""
+
+    def __init__(self, url: URL) -> None:
+        self.engine = _engine(url, isolation_level="REPEATABLE READ", pool_pre_ping=True)
+        event.listen(self.engine, "connect", _prepare_to_read)
+        finalize(self, self.engine.dispose)
+
+
 def reading_engine(url: URL) -> Engine:
-    engine = _engine(url, isolation_level="REPEATABLE READ", pool_pre_ping=True)
-    event.listen(engine, "connect", _prepare_to_read)
-    return engine
+    return _CachedReader(url).engine
 
 
 def writing_engine(url: URL) -> Engine:
