@@ -1,6 +1,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 from uuid import uuid4
 
 import pytest
@@ -106,6 +107,18 @@ def test_a_reader_sees_an_old_database_before_and_after_its_owner_migrates_it(
     assert content(any_db) == seen
     assert revision_of(any_db) == tables.REVISION
     assert content(onlooker) == seen
+
+
+def test_a_migrated_copy_is_renewed_in_place_and_leaves_no_other_file(any_db, sql):
+    def copy():
+        with reading(any_db, may_migrate=False) as connection:
+            return Path(connection.engine.url.database)
+
+    sql(dump_of("0001", any_db))
+    first = copy()
+    sql("UPDATE jobs SET error = 'An older tiletune wrote this.'")
+    assert list(copy().parent.iterdir()) == [first]
+    assert tiletune.jobs(db=first)[0].error == "An older tiletune wrote this."
 
 
 def test_an_import_leaves_an_old_source_as_it_is(any_db, sql, tmp_path):

@@ -4,13 +4,15 @@ Its rows go into a temporary SQLite file of their own schema, which is then migr
 database and an old export take the same migrations as a database that is upgraded in place.
 """
 
+import atexit
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
 
-from sqlalchemy import JSON, Connection, MetaData, Table, func, insert, select
+from sqlalchemy import JSON, URL, Connection, MetaData, Table, func, insert, select
 
 from tiletune.db.engine import revisions, sqlite
 from tiletune.db.schema import tables
@@ -38,8 +40,8 @@ def write_migrated(path: Path, revision: str, read_rows: ReadRows) -> None:
         engine.dispose()
 
 
-# By database: what it held when it was copied, and the folder of the copy.
-_copies: dict[object, tuple[object, TemporaryDirectory[str]]] = {}
+# What each database held when it was copied.
+_stamps: dict[URL, object] = {}
 _copying = Lock()
 
 
@@ -55,11 +57,20 @@ def migrated_copy(connection: Connection, revision: str) -> Path:
     sizes = [connection.scalar(select(func.count()).select_from(each)) for each in theirs.values()]
     stamp = sizes, connection.execute(select(theirs[tables.jobs.name])).all()
     with _copying:
-        copied, folder = _copies.get(connection.engine.url, (None, None))
-        if folder is None or copied != stamp:
-            folder = TemporaryDirectory(prefix="tiletune-")
-            write_migrated(Path(folder.name, "copy.db"), revision, read_rows)
-            _copies[connection.engine.url] = stamp, folder
+        copy = _path_of_copy(url := connection.engine.url)
+        if _stamps.get(url) != stamp:
+            # Another thread may be about to open the copy, so it is replaced in one step.
+            with TemporaryDirectory(dir=copy.parent) as scratch:
+                write_migrated(new := Path(scratch, copy.name), revision, read_rows)
+                new.replace(copy)
+            _stamps[url] = stamp
+    return copy
+
+
+@cache
+def _path_of_copy(original: URL) -> Path:
+    folder = TemporaryDirectory(prefix="tiletune-")
+    atexit.register(folder.cleanup)
     return Path(folder.name, "copy.db")
 
 
