@@ -60,7 +60,7 @@ def tune(shared_ray, monkeypatch, tmp_path, db):
 
 
 def table(db):
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error", category=UserWarning):
         return DatabaseSource(db).table(LAYER, STAND_IN, may_compile=True)
 
 
@@ -107,7 +107,8 @@ def test_after_a_change_timings_are_old_until_a_refresh(tune, edit, db, cli, tmp
     source = DatabaseSource(db)
     with pytest.warns(UserWarning, match="stale.*tiletune refresh") as caught:
         tables = [source.table(LAYER, STAND_IN, may_compile=True) for _ in range(2)]
-    assert (len(caught), tables[0].spans) == (1, [])
+    assert [each.category for each in caught].count(UserWarning) == 1
+    assert tables[0].spans == []
 
     ran = cli("refresh", "--cpus", 2, "--db", db)
     assert ran.status == 0

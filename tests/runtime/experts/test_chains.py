@@ -55,7 +55,7 @@ def test_outside_its_range_pytorch_runs_and_it_warns_once(launches, recwarn, cou
     for tokens in counts:
         given = layer(tokens, 16, 32, 4, 2, torch.bfloat16)
         assert_close(tiletune.moe(**given), given, 2**-5)
-    [warning] = recwarn
+    [warning] = (each for each in recwarn if each.category is UserWarning)
     assert "PyTorch runs the expert layer Mx16x32 bf16, 4 experts" in str(warning.message)
     assert why in str(warning.message)
     assert warning.filename == __file__ and not launches

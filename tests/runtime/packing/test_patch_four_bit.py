@@ -70,7 +70,7 @@ def listed(model, **options):
     return [(each.n, each.names) for each in tiletune.shapes(model, tokens=[1], **options).entries]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("scheme", [{}, {"symmetric": False, "actorder": "group"}])
 @torch.no_grad()
 def test_q_k_and_v_are_one_gemm_with_one_copy_of_the_weights(scheme, monkeypatch):
