@@ -77,6 +77,8 @@ class Backend(ABC, Generic[K]):
     """The driver and the CPU workers import a backend too, so they must not import CuPy."""
 
     name: str
+    # The modules that it needs on a GPU worker, and that take seconds to import.
+    slow_imports: tuple[str, ...] = ()
 
     @abstractmethod
     def compiler(self, kernel: K) -> str:

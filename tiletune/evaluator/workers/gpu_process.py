@@ -13,6 +13,7 @@ import psutil
 
 from tiletune.cuda.binary_cache import BinaryCache
 from tiletune.cuda.monitor import Monitor
+from tiletune.evaluator.backends import backend_named
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.bench.interface import Bench
 from tiletune.evaluator.known_good import run_known_good
@@ -22,7 +23,6 @@ from tiletune.model.gpu import Gpu
 from tiletune.model.kernel import Compilable
 from tiletune.model.outcome import Failure, Final, Status, Timing
 from tiletune.model.problem import Problem
-from tiletune.model.python_kernel import TRITON
 from tiletune.model.user_kernel import ArrayContract, Contract
 
 Outcome = Timing | Failure
@@ -60,9 +60,10 @@ def open_cupy_bench(
 
 
 def slow_imports(contract: Contract | None, kernel: Compilable) -> tuple[str, ...]:
-    """Those of the CuPy bench."""
+    """Those of the CuPy bench, of the contract's arrays, and of the kernel's backend."""
     uses_torch = isinstance(contract, ArrayContract) and contract.library == "torch"
-    return ("cupy", "torch") if uses_torch or kernel.backend == TRITON else ("cupy",)
+    of_bench = ("cupy", "torch") if uses_torch else ("cupy",)
+    return of_bench + backend_named(kernel.backend).slow_imports
 
 
 def lock(gpu: Gpu) -> int:

@@ -14,6 +14,7 @@ from tiletune.model.python_kernel import TRITON, PythonKernel
 
 class TritonBackend(TracedBackend):
     name = TRITON
+    slow_imports = ("torch",)
     trace = f"{__package__}.triton_trace:trace"
 
     def warm_up(self, kernel: PythonKernel, stream: Any) -> None:
