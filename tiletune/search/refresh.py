@@ -79,7 +79,7 @@ def resolve_refresh(spec: JobSpec, db: Location) -> ResolvedJob:
     if not here:
         raise NotFoundError(f"{database_path(db)} has no timing on {model} to refresh")
     # Drop the note that nothing was timed: with no changed binary, nothing needs to be.
-    target = replace(resolved.target, notes=resolved.target.notes if model else ())
+    target = replace(resolved.target, why_no_gpu=None)
     return replace(
         resolved,
         sizes=here,

@@ -41,7 +41,9 @@ def test_any_other_card_is_called_unsupported(choose, arch):
 def test_an_unsupported_card_can_still_compile_for_another(choose):
     chosen = choose(T4, arch="sm_100f")
     assert (chosen.arch, chosen.gpus) == ("sm100", ())
-    assert "Tesla T4 (unsupported)" in chosen.notes[0]
+    for has_run, verb in (True, "was"), (False, "will be"):
+        (note,) = chosen.all_notes(has_run=has_run)
+        assert note.startswith(f"Nothing {verb} timed: Tesla T4 (unsupported)")
 
 
 def test_an_unsupported_card_beside_another_is_named(choose):

@@ -38,8 +38,7 @@ def preview(service: Service, asked: JobRequest) -> Preview:
         job = resolve(spec)
         trials, seconds = _predict(job)
     sizes = [PlannedSize(str(p), size.count, list(size.names)) for p, size in job.sizes.items()]
-    # The target's notes are worded for the report of a job that has run.
-    foreseen = [note.replace("was timed", "will be timed") for note in job.target.notes]
+    foreseen = job.target.all_notes(has_run=False)
     return Preview(sizes, trials, seconds, [*notes, *job.notes, *foreseen])
 
 

@@ -95,7 +95,7 @@ def run_job(
 
     per_model = [part.resolved for part in parts] or [resolved]
     results = [result for part in parts for result in part.results]
-    notes += [note for each in per_model for note in each.target.notes]
+    notes += [note for each in per_model for note in each.target.all_notes(has_run=True)]
     notes += [note for part in parts for note in part.notes]
     if state == "interrupted" and resolved.stored_spec:
         notes.append(f"`{command(db, 'resume', heartbeat.job)}` runs the rest.")

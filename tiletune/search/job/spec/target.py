@@ -20,10 +20,21 @@ class Target:
     # All of one model. With none, the job stops at compiling.
     gpus: tuple[Gpu, ...]
     notes: tuple[str, ...] = ()
+    why_no_gpu: str | None = None
 
     @property
     def model(self) -> GpuModel | None:
         return self.gpus[0].model if self.gpus else None
+
+    def all_notes(self, *, has_run: bool) -> list[str]:
+        if not self.why_no_gpu:
+            return list(self.notes)
+        untimed = (
+            f"Nothing {'was' if has_run else 'will be'} timed: {self.why_no_gpu}. "
+            f"Without an {self.arch} GPU a job stops at compiling; "
+            "the same command on such a GPU goes on to verify and time."
+        )
+        return [*self.notes, untimed]
 
 
 def choose_families(
@@ -48,7 +59,7 @@ def choose_target(
     try:
         gpus = find_gpus(devices)
     except NoGpuError as error:
-        return _without_gpu(archs[0], str(error))
+        return Target(archs[0], (), why_no_gpu=str(error))
     able = [gpu for gpu in gpus if gpu.arch in archs]
     if not able:
         if not arch and not any(gpu.arch in ARCHITECTURES for gpu in gpus):
@@ -59,7 +70,7 @@ def choose_target(
         mismatch = f"{_name(gpus[0])} is {gpus[0].arch}, and this job is for {archs[0]}"
         if devices:
             raise InputError(mismatch)
-        return _without_gpu(archs[0], mismatch)
+        return Target(archs[0], (), why_no_gpu=mismatch)
     chosen = tuple(gpu for gpu in able if gpu.model == able[0].model)
     others = ", ".join(sorted({_name(gpu) for gpu in gpus if gpu not in chosen}))
     note = f"A job tunes one GPU model, so {others} stayed idle: choose with --devices."
@@ -107,14 +118,6 @@ def _archs(families: Sequence[Family], arch: str | None) -> list[str]:
 
 def _name(gpu: Gpu) -> str:
     return gpu.name if gpu.arch in ARCHITECTURES else f"{gpu.name} (unsupported)"
-
-
-def _without_gpu(arch: str, cause: str) -> Target:
-    note = (
-        f"Nothing was timed: {cause}. Without an {arch} GPU a job stops at compiling; "
-        "the same command on such a GPU goes on to verify and time."
-    )
-    return Target(arch, (), (note,))
 
 
 def check_memory(problems: Sequence[Problem], target: Target, contract: Contract | None) -> None:
