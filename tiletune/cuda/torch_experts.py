@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from tiletune.model.kinds.dense import SCALE_BLOCK
-from tiletune.workloads.models.torch_activations import activate
+from tiletune.workloads.models.live.torch_activations import activate
 
 Tensor = Any
 

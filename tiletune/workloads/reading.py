@@ -149,7 +149,7 @@ def _read_module(model: object, options: ModelOptions, tally: Tally) -> None:
     given = [*(name for name in flags if flags[name]), *tally.given]
     if option := next((name for name in given if name != "dtype"), None):
         raise InputError(f"{option} is for a file: a model's layers are listed as they are")
-    from tiletune.workloads.models.torch_module import read_module
+    from tiletune.workloads.models.live.torch_module import read_module
 
     read_module(model, options.tokens, tally)
 

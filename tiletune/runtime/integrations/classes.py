@@ -4,7 +4,7 @@ from functools import cache
 from types import MethodType
 from typing import Any
 
-from tiletune.workloads.models.module_classes import original_class
+from tiletune.workloads.models.live.module_classes import original_class
 
 # Every attribute that `patch` gives a module starts with this.
 _PREFIX = "tiletune_"

@@ -19,7 +19,7 @@ from tiletune.runtime.device import device_at
 from tiletune.runtime.experts import op  # noqa: F401
 from tiletune.runtime.experts.moe import moe
 from tiletune.runtime.integrations.classes import mix_in
-from tiletune.workloads.models.module_experts import ExpertsForm, ModuleExperts
+from tiletune.workloads.models.live.module_experts import ExpertsForm, ModuleExperts
 
 _NAME = "tiletune"
 _REPLACED = (

@@ -20,7 +20,7 @@ from tiletune.runtime.packing.conversions import zeros
 from tiletune.runtime.packing.pack import pack
 from tiletune.runtime.packing.plans import in_packed_order
 from tiletune.runtime.packing.weights import PackedWeights, form_of, layer_of
-from tiletune.workloads.models.four_bit_modules import FourBitForm
+from tiletune.workloads.models.live.four_bit_modules import FourBitForm
 
 # compressed-tensors' hook, which decompresses a whole model at its first call.
 _HOOK = "ct_decompress_hook"

@@ -9,8 +9,8 @@ from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.integrations import quantizing
 from tiletune.runtime.integrations.classes import mix_in, set_class
 from tiletune.runtime.integrations.pytorch import is_left_to_pytorch, linear
-from tiletune.workloads.models.module_classes import original_class
-from tiletune.workloads.models.torch_module import Fp8Form, weights_of
+from tiletune.workloads.models.live.module_classes import original_class
+from tiletune.workloads.models.live.torch_module import Fp8Form, weights_of
 
 # Of 4-bit weights: K, the inputs' type, the format, the group size, and 1 for zero points.
 Packing = tuple[int, str, str, int, int]

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from tiletune.runtime.integrations.four_bit import TunedFourBit
-from tiletune.workloads.models.module_classes import original_class
-from tiletune.workloads.models.module_experts import obstacle_of
-from tiletune.workloads.models.mxfp4_experts import triton_tensors
-from tiletune.workloads.models.torch_module import expert_layers, kind_of_matrices, weights_of
+from tiletune.workloads.models.live.module_classes import original_class
+from tiletune.workloads.models.live.module_experts import obstacle_of
+from tiletune.workloads.models.live.mxfp4_experts import triton_tensors
+from tiletune.workloads.models.live.torch_module import expert_layers, kind_of_matrices, weights_of
 
 # `patch` warns if it takes less than this share of the bytes of the model's matrices.
 _LEAST_SHARE = 0.1

@@ -19,7 +19,7 @@ from tiletune.runtime.integrations.four_bit import load_dequantizer
 from tiletune.runtime.packing.checkpoints import MXFP4_GROUP
 from tiletune.runtime.packing.pack import pack, stored_mxfp4
 from tiletune.runtime.packing.weights import PackedWeights, layer_of
-from tiletune.workloads.models.mxfp4_experts import (
+from tiletune.workloads.models.live.mxfp4_experts import (
     BLOCK_FORWARD,
     PROJECTIONS,
     Mxfp4Experts,

@@ -29,9 +29,9 @@ from tiletune.runtime.integrations.layers import tune_layer
 from tiletune.runtime.integrations.left_alone import report_left_alone
 from tiletune.runtime.integrations.mxfp4_experts import take_experts, unpack_experts
 from tiletune.runtime.operands import Views, problem_of
-from tiletune.workloads.models.module_experts import experts_of
-from tiletune.workloads.models.mxfp4_experts import mxfp4_experts_of, mxfp4_obstacles
-from tiletune.workloads.models.torch_module import (
+from tiletune.workloads.models.live.module_experts import experts_of
+from tiletune.workloads.models.live.mxfp4_experts import mxfp4_experts_of, mxfp4_obstacles
+from tiletune.workloads.models.live.torch_module import (
     ModuleGemm,
     four_bit_gemms_of,
     four_bit_layers,

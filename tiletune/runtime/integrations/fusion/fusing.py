@@ -21,9 +21,9 @@ from tiletune.runtime.integrations.fusion.forward_source import NotFusedError
 from tiletune.runtime.integrations.fusion.gated_mlp import gated_mlp
 from tiletune.runtime.integrations.fusion.shared_input import first_called
 from tiletune.runtime.integrations.layers import FusableLayer, TunedConv1D
-from tiletune.workloads.models.module_classes import original_class
+from tiletune.workloads.models.live.module_classes import original_class
+from tiletune.workloads.models.live.torch_module import weights_of
 from tiletune.workloads.models.roles import FUSIONS, GATE_UP_ROLES, roles_of
-from tiletune.workloads.models.torch_module import weights_of
 from tiletune.workloads.models.weight import Weight
 
 _GATED_TYPES = (torch.bfloat16, torch.float16, torch.float8_e4m3fn)

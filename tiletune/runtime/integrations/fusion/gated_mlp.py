@@ -8,7 +8,7 @@ import torch
 
 from tiletune.runtime.integrations.fusion.blocks import GatedMlp, is_hooked
 from tiletune.runtime.integrations.fusion.forward_source import NotFusedError, called_child, parsed
-from tiletune.workloads.models.module_classes import class_path, original_class
+from tiletune.workloads.models.live.module_classes import class_path, original_class
 
 # A value, as the operation that gives it and then that operation's operands.
 _Term = tuple[Any, ...]

@@ -7,7 +7,7 @@ import torch
 from tiletune.runtime.integrations.four_bit import pack_layer
 from tiletune.runtime.integrations.fusion.fusing import fuse_model
 from tiletune.runtime.integrations.layers import tune_layer
-from tiletune.workloads.models.torch_module import four_bit_layers, weights_of
+from tiletune.workloads.models.live.torch_module import four_bit_layers, weights_of
 
 
 def fused_on_meta(model: Any, will_be_converted: bool) -> tuple[Any, list[str]]:

@@ -12,20 +12,15 @@ from tiletune.model.kinds.dense import SCALE_BLOCK
 from tiletune.model.layer import Layer
 from tiletune.model.problem import parse_shape
 from tiletune.workloads.call import Call
-from tiletune.workloads.models.four_bit_modules import FourBitForm, four_bit_form
-from tiletune.workloads.models.module_classes import class_path, original_class
-from tiletune.workloads.models.module_experts import ModuleExperts, experts_of
-from tiletune.workloads.models.mxfp4_experts import Mxfp4Experts, mxfp4_experts_of
+from tiletune.workloads.models.live.four_bit_modules import FourBitForm, four_bit_form
+from tiletune.workloads.models.live.module_classes import class_path, original_class
+from tiletune.workloads.models.live.module_experts import ModuleExperts, experts_of
+from tiletune.workloads.models.live.mxfp4_experts import Mxfp4Experts, mxfp4_experts_of
+from tiletune.workloads.models.live.torch_types import WEIGHT_TYPES
 from tiletune.workloads.tally import Tally
 
 _Read = TypeVar("_Read")
 
-_TYPES = {
-    torch.bfloat16: "bf16",
-    torch.float16: "f16",
-    torch.float32: "tf32",
-    torch.float8_e4m3fn: "e4m3",
-}
 _NOT_MULTIPLIED = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RMSNorm, ParametrizationList)
 _LISTED_KINDS = 10
 # Transformers is optional, so its classes are known by name. An FP8 one has its weight's scales.
@@ -147,7 +142,7 @@ def read_module(model: Any, tokens: Sequence[int], tally: Tally) -> None:
     layers: dict[Call, list[str]] = {}
     listed: set[str] = set()
     for gemm in gemms_of(model):
-        if gemm.first.weight.dtype in _TYPES:
+        if gemm.first.weight.dtype in WEIGHT_TYPES:
             layers.setdefault(_call_of(gemm, tally), []).append("+".join(map(_role, gemm.names)))
             listed.update(gemm.names)
     packed: dict[Layer, list[str]] = {}
@@ -206,7 +201,7 @@ def _role(name: str) -> str:
 def _call_of(gemm: ModuleGemm, tally: Tally) -> Call:
     weight = gemm.first.weight
     is_given = "dtype" in tally.given
-    dtype = tally.defaults["dtype"] if is_given else _TYPES[weight.dtype]
+    dtype = tally.defaults["dtype"] if is_given else WEIGHT_TYPES[weight.dtype]
     if dtype == "tf32" and not is_given:
         tally.note(
             "float32 layers are listed as tf32, which runs only where PyTorch allows it. For a "

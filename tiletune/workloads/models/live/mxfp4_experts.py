@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from tiletune.model.kinds.experts import Experts
 from tiletune.model.layer import Layer
 from tiletune.workloads.models.built.experts import top_k_of
-from tiletune.workloads.models.four_bit_modules import INPUT_TYPES
-from tiletune.workloads.models.module_classes import class_path
+from tiletune.workloads.models.live.module_classes import class_path
+from tiletune.workloads.models.live.torch_types import INPUT_TYPES
 
 PROJECTIONS = ("gate_up_proj", "down_proj")
 # What Transformers 5.17 makes the `forward` of the experts' block.

@@ -10,11 +10,10 @@ from tiletune.model.kinds.dense import SCALE_BLOCK
 from tiletune.model.kinds.experts import GATED_ACTIVATIONS, PLAIN_ACTIVATIONS, Experts
 from tiletune.model.layer import Layer
 from tiletune.workloads.models.built.experts import top_k_of
-from tiletune.workloads.models.module_classes import class_path
-from tiletune.workloads.models.torch_activations import activate
+from tiletune.workloads.models.live.module_classes import class_path
+from tiletune.workloads.models.live.torch_activations import activate
+from tiletune.workloads.models.live.torch_types import WEIGHT_TYPES
 
-_TYPES = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float32: "tf32"}
-_TYPES[torch.float8_e4m3fn] = "e4m3"
 _FP8 = "transformers.integrations.finegrained_fp8.FP8Experts"
 _GGUF = "transformers.integrations.gguf.utils.GgufExperts"
 # Transformers' decorator gives these to every module that uses its interface.
@@ -43,7 +42,7 @@ class ModuleExperts(NamedTuple):
         """`dtype` is the type that the model will be converted to."""
         module, down = self.module, self.module.down_proj
         experts, hidden, width = (down.mT if module.is_transposed else down).shape
-        dtype = dtype or _TYPES[down.dtype]
+        dtype = dtype or WEIGHT_TYPES[down.dtype]
         terms = [
             "bias" if module.has_bias else "none",
             "block_scales" if dtype == "e4m3" else "none",
@@ -76,7 +75,7 @@ def obstacle_of(module: Any) -> str | None:
     weights: list[Any] = [getattr(module, name, None) for name in names]
     if not all(type(each) is torch.nn.Parameter and each.ndim == 3 for each in weights):
         return "the kernels need plain parameters"
-    if module.down_proj.dtype not in _TYPES or len({each.dtype for each in weights}) > 1:
+    if module.down_proj.dtype not in WEIGHT_TYPES or len({each.dtype for each in weights}) > 1:
         return "no kernel runs expert layers of this type"
     if module.down_proj.itemsize == 1 and not _has_block_scales(module, names):
         return "no kernel takes this form of FP8"

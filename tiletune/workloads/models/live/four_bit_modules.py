@@ -11,6 +11,7 @@ import torch
 from tiletune.model.errors import InputError
 from tiletune.model.kinds.mixed_input import MixedInput
 from tiletune.model.layer import Layer
+from tiletune.workloads.models.live.torch_types import INPUT_TYPES
 from tiletune.workloads.models.quantization.schemes import read_scheme
 
 _LINEAR = "torch.nn.modules.linear.Linear"
@@ -18,7 +19,6 @@ _GPTQ = "gptqmodel.nn_modules.qlinear.torch.TorchLinear"
 _AWQ = "gptqmodel.nn_modules.qlinear.torch_awq.AwqTorchLinear"
 # An int32 of eight symmetric zero points.
 _ALL_EIGHTS = 0x88888888 - 2**32
-INPUT_TYPES = {torch.bfloat16: "bf16", torch.float16: "f16"}
 
 
 class FourBitForm(NamedTuple):

@@ -1,0 +1,1 @@
+"""Reads the layers of a PyTorch model that is in memory."""
