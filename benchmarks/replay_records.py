@@ -44,7 +44,7 @@ def judge(record: RecordedSpace, known: Known, seeds: int) -> dict[str, float]:
         ("random", "random", {}),
     ):
         for trials in BUDGETS:
-            in_flight = Budget(trials, in_rounds=True).room(CPUS, gpus=1)
+            in_flight = Budget(trials=trials, in_rounds=True).room(CPUS, gpus=1)
             runs = (search(record, strategy, trials, s, in_flight, given) for s in range(seeds))
             found_us = (min(time_us for _, time_us in run) for run in runs)
             shares[f"{name} {trials}"] = geometric_mean(best_us / each for each in found_us)

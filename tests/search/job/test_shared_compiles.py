@@ -12,6 +12,7 @@ from tiletune.evaluator.compile_errors import host_fault
 from tiletune.evaluator.workers.work_queue import WorkQueue
 from tiletune.kernels import FAMILIES
 from tiletune.model.kinds.dense import Dense
+from tiletune.search.job.budgets.budget import Budget
 from tiletune.search.job.shared_compiles import SharedCompiles
 
 SM90 = FAMILIES["sm90"]
@@ -74,6 +75,24 @@ def test_orders_that_give_the_same_tiles_share_a_run(shared_ray, monkeypatch, tm
     # Of 16 x 8 tiles there are three orders: by rows, by columns, and in bands of 8 rows.
     seeds = [run[1] for run in stand_in.runs_in(tmp_path)]
     assert [seeds.count(seed) for seed in dict.fromkeys(seeds)] == [3, 3]
+
+
+@pytest.mark.parametrize(("strategy", "runs_ahead"), [("exhaustive", True), ("random", False)])
+def test_only_an_exhaustive_search_proposes_far_ahead_of_its_outcomes(
+    shared_ray, monkeypatch, tmp_path, db, strategy, runs_ahead
+):
+    stand_in.install(monkeypatch, tmp_path)
+    begin, under_way = Budget.begin, []
+
+    def noting(budget, config_id):
+        begin(budget, config_id)
+        under_way.append(budget.asked - budget.finished)
+
+    monkeypatch.setattr(Budget, "begin", noting)
+    knobs = SM90.defaults | {"cta_order": ["row", "column"], "cta_group": range(1, 33)}
+    report = tiletune.tune("2048x2048x2048", knobs=knobs, strategy=strategy, cpus=2, db=db)
+    assert report.counts["ok"] == 64
+    assert (max(under_way) > 32) == runs_ahead
 
 
 # At 2048x2048x2048 the default tile has 16 rows, so groups of 16 or more rows are one order.

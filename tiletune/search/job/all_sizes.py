@@ -120,10 +120,13 @@ def _search(
     left_compiled = sum(config in candidates for config in history.left_compiled)
     limit = trial_limit(resolved, space.family, left_compiled)
     trials = min(candidates.left, max(0, limit - history.earlier_trials))
-    in_rounds = resolved.strategy == "guided" and bool(scope.gpu)
-    runs_ahead = resolved.strategy == "exhaustive" and bool(space.family.launch_knobs)
-    budget = Budget(trials, ends_at, in_rounds, runs_ahead)
-    budget.is_slow_to_compile = bool(space.family.usual_trials)
+    budget = Budget(
+        trials=trials,
+        ends_at=ends_at,
+        in_rounds=resolved.strategy == "guided" and bool(scope.gpu),
+        is_slow_to_compile=bool(space.family.usual_trials),
+        runs_ahead=resolved.strategy == "exhaustive" and bool(space.family.launch_knobs),
+    )
     tracker.stage, tracker.budget, tracker.best_us = "searching", budget, history.best_us
     if resolved.strategy == "exhaustive" and trials:
         tracker.forecast = forecast(candidates, trials, scope, job.cpus.size, job.gpus.size)

@@ -35,7 +35,7 @@ def trial_limit(resolved: ResolvedJob, family: Family, left_compiled: int) -> in
     return left_compiled + (family.usual_trials or max(_FEWEST_TRIALS, min(_MOST_TRIALS, shared)))
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Budget:
     trials: int
     # On the monotonic clock.
