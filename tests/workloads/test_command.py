@@ -128,3 +128,10 @@ def test_a_bad_layer_in_a_list_is_refused(read, fields, cause):
 def test_a_lists_own_kind_field_is_still_only_a_label(read, counted):
     workload = read([{"m": 1, "n": 64, "k": 64, "kind": "attention", "activation": "gelu"}])
     assert counted(workload) == {"1x64x64 bf16": 1}
+
+
+def test_a_models_name_on_the_hub_is_told_from_a_missing_file(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lists").mkdir()
+    assert "download its config.json" in cli("shapes", "Qwen/Qwen2.5-7B", "--tokens", 1).err
+    assert cli("shapes", "lists/sizes.csv").err.endswith("No such file or directory\n")

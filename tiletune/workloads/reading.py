@@ -26,7 +26,7 @@ from tiletune.workloads.logs import (
     profiler_trace,
     tunableop,
 )
-from tiletune.workloads.models.checkpoint import config_in, with_quantization
+from tiletune.workloads.models.checkpoint import config_in, hub_advice, with_quantization
 from tiletune.workloads.models.model_config import ModelOptions, read_model
 from tiletune.workloads.models.settings import is_model_config
 from tiletune.workloads.tally import Tally
@@ -98,7 +98,7 @@ def shapes(
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise InputError(f"{name}: the gzip file is damaged or cut short") from None
     except OSError as error:
-        raise InputError(f"cannot read {name}: {error.strerror}") from None
+        raise InputError(f"cannot read {name}: {error.strerror}{hub_advice(name)}") from None
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     workload = tally.workload()

@@ -172,6 +172,55 @@ def test_an_encoder_is_named_with_its_share(layers):
     assert layers(vision)[0]["up"] == "3072x768 bf16, bias"
 
 
+def test_the_encoder_of_a_speech_model_is_left_out_and_that_of_a_text_model_is_not(read):
+    def calls(model_type, name):
+        config = {"model_type": model_type, "architectures": [f"{name}ForConditionalGeneration"]}
+        workload = read(config | {"encoder_layers": 3, "decoder_layers": 2}, tokens=[1])
+        (down,) = (each for each in workload.entries if "down" in each.names)
+        return down.count, "not counted in the shares: encoder, with" in " ".join(workload.notes)
+
+    assert calls("whisper", "Whisper") == (2, True)
+    assert calls("bart", "Bart") == (5, False)
+
+
+@pytest.mark.parametrize(
+    ("config", "is_noted"),
+    [
+        ({"model_type": "t5"}, True),
+        # Its keys have no bias.
+        ({"model_type": "whisper", "architectures": ["WhisperForAudioClassification"]}, True),
+        ({"model_type": "qwen2"} | SIZES, False),
+    ],
+)
+def test_a_fusion_that_patch_does_not_make_is_noted(layers, config, is_noted):
+    assert ("`patch` may keep apart" in layers(config)[1]) == is_noted
+    assert "`patch`" not in layers(config, unfused=True)[1]
+
+
+def test_t5s_gate_is_the_same_however_its_config_was_saved(layers):
+    old = {"model_type": "t5", "feed_forward_proj": "gated-gelu"}
+    for config in old, build_on_meta(old).config.to_dict():
+        assert layers(config, fuse_gate=True)[0]["gate_up"] == "4096x512 bf16, geglu_tanh"
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "is_noted"),
+    [
+        ({}, {}, True),
+        ({}, {"dtype": "bf16"}, False),
+        ({"torch_dtype": "bfloat16"}, {}, False),
+        ({"quantization_config": AWQ}, {}, False),
+    ],
+)
+def test_a_checkpoint_that_gives_no_type_is_noted(layers, change, options, is_noted):
+    config = least_config("llama") | {"architectures": ["LlamaForCausalLM"]} | change
+    assert ("gives no type" in layers(config, **options)[1]) == is_noted
+
+
+def test_a_weight_normed_convolution_is_named_by_its_module(layers):
+    assert "pos_conv_embed.conv" in layers({"model_type": "wav2vec2", "num_hidden_layers": 1})[1]
+
+
 def test_matrices_of_an_unknown_use_are_named_and_lower_the_share(read):
     workload = read({"model_type": "xlnet", "n_layer": 1, "vocab_size": 1024}, tokens=[1])
     assert "rel_attn.q" in workload.notes[0]
@@ -197,6 +246,7 @@ def test_no_code_of_the_model_runs_and_the_callers_state_is_kept(tmp_path, layer
     (tmp_path / "own.py").write_text("raise SystemExit('remote code ran')")
     remote = {"auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}
     remote |= {"attn_implementation": "someone/kernel", "_name_or_path": str(tmp_path)}
+    remote |= {"dtype": "bfloat16"}
     offline, post_init = [], transformers.LlamaModel.post_init
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(

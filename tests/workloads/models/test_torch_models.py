@@ -70,6 +70,12 @@ def test_other_layers_with_matrices_are_named(model):
     )
 
 
+def test_a_convolution_is_named_even_if_a_parametrization_holds_its_weight(model):
+    model.append(nn.utils.parametrizations.weight_norm(nn.Conv1d(4, 4, 3)))
+    assert tiletune.shapes(model, tokens=[1]).notes[0].endswith(": 1 ParametrizedConv1d.")
+    assert list(tiletune.patch(model).left_alone.values()) == [[str(len(model) - 1)]]
+
+
 def test_float32_is_tf32_unless_a_type_is_given(counted):
     stored, converted = (
         tiletune.shapes(nn.Linear(8, 4), tokens=[2], dtype=dtype)

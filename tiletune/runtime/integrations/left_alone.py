@@ -11,7 +11,12 @@ from tiletune.runtime.integrations.four_bit import TunedFourBit
 from tiletune.workloads.models.live.module_classes import original_class
 from tiletune.workloads.models.live.module_experts import obstacle_of
 from tiletune.workloads.models.live.mxfp4_experts import triton_tensors
-from tiletune.workloads.models.live.torch_module import expert_layers, kind_of_matrices, weights_of
+from tiletune.workloads.models.live.torch_module import (
+    expert_layers,
+    kind_of_matrices,
+    own_parameters,
+    weights_of,
+)
 
 # `patch` warns if it takes less than this share of the bytes of the model's matrices.
 _LEAST_SHARE = 0.1
@@ -44,7 +49,7 @@ def report_left_alone(model: Any, refused: Mapping[str, str]) -> dict[str, list[
 
 
 def _tensors(module: Any) -> list[Any]:
-    held = *module.parameters(recurse=False), *module.buffers(recurse=False)
+    held = *own_parameters(module), *module.buffers(recurse=False)
     return [each for each in held if not torch.nn.parameter.is_lazy(each)]
 
 

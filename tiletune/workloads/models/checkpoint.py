@@ -1,6 +1,7 @@
 """The files of a model's folder that describe it."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,13 @@ def config_in(folder: Path) -> Path:
     if not (folder / CONFIG).is_file():
         raise InputError(f"it is a folder with no {CONFIG}: name a model's folder, or a file")
     return folder / CONFIG
+
+
+def hub_advice(name: object) -> str:
+    """The end of an error's message, if the name looks like a model's on the Hub."""
+    found = re.fullmatch(r"([\w-]+)/[\w.-]+", str(name))
+    is_hub_name = found and not Path(found[1]).exists()
+    return ". If that is a model on the Hub, download its config.json first" if is_hub_name else ""
 
 
 def with_quantization(config: dict[str, Any], path: Path) -> dict[str, Any]:

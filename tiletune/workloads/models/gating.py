@@ -11,6 +11,8 @@ from tiletune.workloads.tally import Tally
 _ACTIVATION_KEYS = ("hidden_activation", "dense_act_fn", "hidden_act")
 # With one of these, the MLP computes more than act(gate) * up.
 _VARIANT_KEYS = ("swiglu_limit", "swiglu_alpha", "activation_sparsity_pattern")
+# As T5's config class reads its feed_forward_proj.
+_T5_ACTIVATIONS = {"gated-gelu": "gelu_new"}
 
 
 def with_gates(projections: list[Projection], settings: Settings, tally: Tally) -> list[Projection]:
@@ -36,7 +38,8 @@ def with_gates(projections: list[Projection], settings: Settings, tally: Tally) 
 
 def _activation_name(settings: Settings) -> str:
     usual = "gelu_pytorch_tanh" if "gemma" in settings.family else "silu"
-    return str(next(filter(None, map(settings.get, _ACTIVATION_KEYS)), usual))
+    name = str(next(filter(None, map(settings.get, _ACTIVATION_KEYS)), usual))
+    return _T5_ACTIVATIONS.get(name, name)
 
 
 def _can_fuse(projection: Projection) -> bool:

@@ -53,6 +53,11 @@ def read_model(config: dict[str, Any], options: ModelOptions, tally: Tally) -> C
     if is_gated:
         on_one_gpu = with_gates(on_one_gpu, settings, tally)
     _note_engines(on_one_gpu, tally)
+    if not options.unfused and _patch_may_fuse_less(listed):
+        tally.note(
+            "`patch` may keep apart some layers that are fused here. tiletune.shapes(model) lists "
+            "what a patched model runs."
+        )
     _add(on_one_gpu, options, tally)
     if not model.is_exact or not listed:
         return None
@@ -100,6 +105,12 @@ def _note_engines(projections: list[Projection], tally: Tally) -> None:
         )
     if roles & {"cross_k", "cross_kv", "cross_qkv"}:
         tally.note("In cross-attention, the M of k and v is the length of the encoder's output.")
+
+
+def _patch_may_fuse_less(projections: list[Projection]) -> bool:
+    """It fuses no attention with mixed biases, nor one whose code also serves cross-attention."""
+    biases = {each.weight.has_bias for each in projections if each.role in ("q", "k", "v")}
+    return len(biases) > 1 or any(each.role == "cross_k" for each in projections)
 
 
 def _add(projections: list[Projection], options: ModelOptions, tally: Tally) -> None:

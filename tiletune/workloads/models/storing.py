@@ -54,6 +54,12 @@ def _as_asked(projections: list[Projection], tally: Tally) -> list[Projection]:
 
 def _stored_type(settings: Settings, tally: Tally) -> str:
     stated = settings.get("dtype")
+    if stated is None and settings.get("architectures") and not quantization_config(settings):
+        # Such a checkpoint is old, and Transformers most likely loads it as float32.
+        tally.note(
+            "The config gives no type, so it is listed as bf16: load the model in that type, or "
+            "give --dtype."
+        )
     dtype = "bf16" if stated is None else known_type(str(stated))
     if dtype in OUTPUT_DTYPES:
         return dtype

@@ -24,7 +24,7 @@ from tiletune.runtime.packing.weights import layer_in_form
 _NOT_PACKED = 0, "", "none", 0, 0
 _MOVED = (
     "the weights of fused layers were moved or replaced, so each layer runs alone: call "
-    "tiletune.patch again to fuse them"
+    "tiletune.patch again, with fuse or fuse_gate, to fuse them"
 )
 
 

@@ -14,6 +14,8 @@ from tiletune.workloads.workload import percent
 _ENCODER = re.compile(r"(^|[._])(vision|visual|image|img|audio|speech)([._]|$)")
 # Tables and per-channel values, which no GEMM reads.
 _NOT_MULTIPLIED = re.compile(r"\.(A_log|D)$|(bias|embed\w*|scale|norm\.weight|_pos_\w)$")
+# A parametrization, such as weight norm, keeps the weight in a child module.
+_WEIGHT_NAME = re.compile(r"\.(weight|parametrizations\.weight\.original\d*)$")
 _ROUTER_CLASS = re.compile(r"Router|Gate$|Gating")
 _HEAD_SIZES = ("qk_head_dim", "head_dim", "head_size", "attention_head_size", "key_value_proj_dim")
 _LISTED_NAMES = 8
@@ -72,12 +74,18 @@ def _encoder_of(path: str, module: Any, model: Any, language_model: str) -> str 
     """The name of the part that holds the module, if that is not the language model."""
     if found := _ENCODER.search(path):
         return (path[: found.end(2)].rpartition(".")[2] + path[found.end(2) :]).partition(".")[0]
+    if "encoder" in path.split(".")[:2] and _writes_text_from_other_input(model):
+        return "encoder"
     block, _, name = path.rpartition(".")
     is_beside = block == language_model.rpartition(".")[0]
     is_head = (isinstance(module, nn.Linear) and not block) or (name == "lm_head" and is_beside)
     if not language_model or is_head or f"{path}.".startswith(f"{language_model}."):
         return None
     return path.removeprefix(f"{model.base_model_prefix}.").partition(".")[0] or None
+
+
+def _writes_text_from_other_input(model: Any) -> bool:
+    return model.main_input_name != "input_ids" and bool(model.can_generate())
 
 
 def _read_module(path: str, module: Any, modules: dict[str, Any]) -> Weight | None:
@@ -122,7 +130,7 @@ def _other_matrices(path: str, module: Any) -> dict[str, int]:
     if isinstance(module, nn.Embedding | nn.EmbeddingBag) or is_depthwise:
         return {}
     return {
-        f"{path}.{name}".removesuffix(".weight"): parameter.numel()
+        _WEIGHT_NAME.sub("", f"{path}.{name}"): parameter.numel()
         for name, parameter in module.named_parameters(recurse=False)
         if sum(extent > 1 for extent in parameter.shape) > 1
         and not _NOT_MULTIPLIED.search(f"{path}.{name}")

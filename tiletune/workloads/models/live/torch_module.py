@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import nn
-from torch.nn.utils.parametrize import ParametrizationList
+from torch.nn.utils.parametrize import ParametrizationList, is_parametrized
 
 from tiletune.model.kinds.dense import SCALE_BLOCK
 from tiletune.model.layer import Layer
@@ -123,6 +123,12 @@ def _fused_groups(
             yield [path], [part], None
 
 
+def own_parameters(module: Any) -> list[Any]:
+    """With those that a parametrization, such as weight norm, has moved into a child module."""
+    moved = module.parametrizations.parameters() if is_parametrized(module) else ()
+    return [*module.parameters(recurse=False), *moved]
+
+
 def kind_of_matrices(module: Any) -> str | None:
     """Names a module that has weight matrices. None if it has no such weights."""
     if original_class(module) is nn.Linear:
@@ -133,7 +139,7 @@ def kind_of_matrices(module: Any) -> str | None:
     # A quantized layer's weights are not nn.Parameters.
     has_matrix = hasattr(module, "in_features") or any(
         nn.parameter.is_lazy(weight) or sum(extent > 1 for extent in weight.shape) > 1
-        for weight in module.parameters(recurse=False)
+        for weight in own_parameters(module)
     )
     return module._get_name() if has_matrix and not isinstance(module, _NOT_MULTIPLIED) else None
 
