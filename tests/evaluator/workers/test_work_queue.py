@@ -56,6 +56,26 @@ def test_batches_grow_until_one_is_slow_or_cut_short(most, taken, answered, seco
     assert next_batch_size(most, taken, answered, seconds) == expected
 
 
+def test_the_rest_of_a_batch_that_was_cut_short_can_be_withdrawn(monkeypatch):
+    def first_only(worker, _, numbers):
+        worker.waiting_for = "the test"
+        taken.extend(numbers)
+        return numbers[:1]
+
+    taken = []
+    with closing(WorkQueue()) as queue:
+        take = queue._take
+        monkeypatch.setattr(queue, "_take", lambda most: take(3))
+        futures = [queue.submit_to_batch(first_only, None, number) for number in range(5)]
+        queue.add(worker := Scaler())
+        assert futures[0].result() == 0 and taken == [0, 1, 2]
+        while queue._busy:
+            time.sleep(0.01)
+        assert queue.withdraw(futures[:4]) == set(futures[1:4])
+        worker.waiting_for = None
+        assert futures[4].result() == 4 and taken == [0, 1, 2, 4]
+
+
 def test_a_lost_workers_task_waits_for_another_worker():
     with closing(WorkQueue()) as queue:
         queue.add(doomed := Scaler(is_doomed=True))

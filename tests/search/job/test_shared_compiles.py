@@ -9,10 +9,12 @@ import tiletune
 from tests.support import stand_in
 from tiletune.evaluator.backends import compile_kernel
 from tiletune.evaluator.compile_errors import host_fault
+from tiletune.evaluator.workers.gpu_worker import GpuWorker
 from tiletune.evaluator.workers.work_queue import WorkQueue
 from tiletune.kernels import FAMILIES
 from tiletune.model.kinds.dense import Dense
 from tiletune.search.job.budgets.budget import Budget
+from tiletune.search.job.running_job import RunningJob
 from tiletune.search.job.shared_compiles import SharedCompiles
 
 SM90 = FAMILIES["sm90"]
@@ -77,9 +79,16 @@ def test_orders_that_give_the_same_tiles_share_a_run(shared_ray, monkeypatch, tm
     assert [seeds.count(seed) for seed in dict.fromkeys(seeds)] == [3, 3]
 
 
-@pytest.mark.parametrize(("strategy", "runs_ahead"), [("exhaustive", True), ("random", False)])
-def test_only_an_exhaustive_search_proposes_far_ahead_of_its_outcomes(
-    shared_ray, monkeypatch, tmp_path, db, strategy, runs_ahead
+@pytest.mark.parametrize(
+    ("options", "runs_ahead"),
+    [
+        ({"strategy": "exhaustive"}, True),
+        ({"strategy": "exhaustive", "time_s": 3600}, False),
+        ({"strategy": "random"}, False),
+    ],
+)
+def test_only_an_exhaustive_search_with_no_time_limit_proposes_far_ahead(
+    shared_ray, monkeypatch, tmp_path, db, options, runs_ahead
 ):
     stand_in.install(monkeypatch, tmp_path)
     begin, under_way = Budget.begin, []
@@ -90,7 +99,7 @@ def test_only_an_exhaustive_search_proposes_far_ahead_of_its_outcomes(
 
     monkeypatch.setattr(Budget, "begin", noting)
     knobs = SM90.defaults | {"cta_order": ["row", "column"], "cta_group": range(1, 33)}
-    report = tiletune.tune("2048x2048x2048", knobs=knobs, strategy=strategy, cpus=2, db=db)
+    report = tiletune.tune("2048x2048x2048", knobs=knobs, cpus=2, db=db, **options)
     assert report.counts["ok"] == 64
     assert (max(under_way) > 32) == runs_ahead
 
@@ -142,3 +151,22 @@ def test_a_wrong_result_is_kept_if_the_job_stops_meanwhile(shared_ray, monkeypat
     report = tiletune.tune("2048x2048x2048", "2048x2048x2112", knobs=ONE_ORDER, db=db)
     assert report.state != "done" and report.counts["wrong_result"] == 2
     assert report.results[0].best is None
+
+
+def test_a_wrong_result_of_the_search_is_kept_if_the_job_stops_first(scripted, monkeypatch):
+    check_in, submit, runs = RunningJob.check_in, WorkQueue.submit_to_batch, []
+
+    def noting(queue, task, *arguments):
+        future = submit(queue, task, *arguments)
+        if task is GpuWorker.evaluate_some:
+            runs.append(future)
+        return future
+
+    def stop_once_it_has_run(job):
+        job.interrupt.requested = bool(wait(runs).done)
+        check_in(job)
+
+    monkeypatch.setattr(WorkQueue, "submit_to_batch", noting)
+    monkeypatch.setattr(RunningJob, "check_in", stop_once_it_has_run)
+    report = scripted(act="wrong")
+    assert (report.state, report.counts["wrong_result"]) == ("interrupted", 1)

@@ -91,6 +91,8 @@ class GpuWorker(Worker):
         self._unfit: dict[Problem, str] = {}
         self._usual_us = 0.0
         self._next_look = 0.0
+        # How many trials of a failed batch are still to be run alone.
+        self._to_run_alone = 0
 
     def __str__(self) -> str:
         assert self._lease
@@ -198,6 +200,8 @@ class GpuWorker(Worker):
     ) -> list[Outcome]:
         outcomes: list[Outcome] = []
         stalls = losses = 0
+        if self._to_run_alone:
+            trials, self._to_run_alone = trials[:1], self._to_run_alone - 1
         while not outcomes:
             self.prepare(problem, seed)
             try:
@@ -207,7 +211,7 @@ class GpuWorker(Worker):
             except (DeadlineError, WorkerLostError, ImpossibleTimingError, TiletuneError) as error:
                 if len(trials) > 1:
                     # A failed batch does not show which trial failed, so retry them one at a time.
-                    trials = trials[:1]
+                    trials, self._to_run_alone = trials[:1], len(trials) - 1
                 elif isinstance(error, TiletuneError):
                     self._give_up_on(
                         problem, seed, f"cannot go on with {problem} on {self}: {error}"

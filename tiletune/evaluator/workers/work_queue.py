@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from threading import Condition, Thread
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
@@ -113,6 +113,16 @@ class WorkQueue(Generic[SomeWorker]):
     ) -> Future[Result]:
         """While tasks are quick, a worker takes several at once: a call through Ray costs 2 ms."""
         return self._enqueue(_Task(Future(), task, shared, item))
+
+    def withdraw(self, futures: Iterable[Future[Any]]) -> set[Future[Any]]:
+        """Drops those of these tasks that no worker has, and returns them. They never finish.
+
+        `Future.cancel` would miss the rest of a batch that a worker has cut short.
+        """
+        with self._changed:
+            queued = {task.future for task in self._tasks}.intersection(futures)
+            self._tasks = deque(task for task in self._tasks if task.future not in queued)
+        return queued
 
     def close(self) -> None:
         """Returns once every worker has ended."""

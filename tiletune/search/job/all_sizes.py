@@ -120,12 +120,14 @@ def _search(
     left_compiled = sum(config in candidates for config in history.left_compiled)
     limit = trial_limit(resolved, space.family, left_compiled)
     trials = min(candidates.left, max(0, limit - history.earlier_trials))
+    # Under a time limit, configs with cached binaries would crowd out the seed configs.
+    runs_ahead = resolved.strategy == "exhaustive" and ends_at == inf
     budget = Budget(
         trials=trials,
         ends_at=ends_at,
         in_rounds=resolved.strategy == "guided" and bool(scope.gpu),
         is_slow_to_compile=bool(space.family.usual_trials),
-        runs_ahead=resolved.strategy == "exhaustive" and bool(space.family.launch_knobs),
+        runs_ahead=runs_ahead and bool(space.family.launch_knobs),
     )
     tracker.stage, tracker.budget, tracker.best_us = "searching", budget, history.best_us
     if resolved.strategy == "exhaustive" and trials:

@@ -67,13 +67,22 @@ class SearchLoop:
                         for config in self._wait():
                             self._advance(config, self._running.pop(config))
                         self._propose()
+                if is_stopped := job.interrupt.requested:
+                    self._store_finished_runs()
                 trials = self._history.earlier_trials + self._budget.finished
                 job.heartbeat.trials[name_of(self._scope)] = trials
-                if job.interrupt.requested:
+                if is_stopped:
                     raise StoppedError
         finally:
             for trial in self._running.values():
                 trial.future.cancel()
+
+    def _store_finished_runs(self) -> None:
+        """One may be a wrong result, which must count against the others of its binary."""
+        with self._job.writer.batch():
+            for config, trial in list(self._running.items()):
+                if trial.binary and trial.future.done() and not trial.future.exception():
+                    self._advance(config, self._running.pop(config))
 
     def _propose(self) -> None:
         job, budget = self._job, self._budget
@@ -85,8 +94,9 @@ class SearchLoop:
         self._ahead.top_up(sum(not trial.binary for trial in self._running.values()))
         if budget.is_out_of_time:
             # Out of time: wait only for the trials that a GPU has started.
-            running = self._running.items()
-            self._running = {c: t for c, t in running if not t.future.cancel() and t.binary}
+            queued = job.gpus.withdraw(trial.future for trial in self._running.values())
+            started = ((c, t) for c, t in self._running.items() if t.future not in queued)
+            self._running = {c: t for c, t in started if not t.future.cancel() and t.binary}
 
     def _follow(self, config: Config, future: Future[Any], binary: Binary | None = None) -> None:
         self._running[config] = _Trial(future, binary)
