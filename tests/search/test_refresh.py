@@ -93,6 +93,16 @@ def test_a_build_outlasts_a_rename_but_not_a_change(tune, edit, db, tmp_path, re
     assert tune().counts["compiled"] == 2
 
 
+def test_a_refresh_reports_no_winner_that_it_caught_at_another_size(tune, edit, db, tmp_path):
+    winner = tune().results[0].best.config_id
+    tune(later := "32x256x256")
+    edit(changed)
+    (tmp_path / f"wrong-at-{later}-{winner}").touch()
+    results = tiletune.refresh(cpus=2, db=db).results
+    assert [each.shape for each in results] == [SHAPE, later]
+    assert winner not in [each.best.config_id for each in results]
+
+
 def test_after_a_change_timings_are_old_until_a_refresh(tune, edit, db, cli, tmp_path):
     tune("16..64x256x256")
     before, spans = tiletune.leaderboard(db=db), table(db).spans

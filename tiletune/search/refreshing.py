@@ -33,8 +33,8 @@ def refresh_sizes(job: RunningJob) -> None:
         keeps_energy = job.read(partial(has_energy, scope=scope)) and job.counts_energy
         # A range of tokens needs every kernel's time, also where it loses.
         record_benchmark(job, start_benchmark(job, scope, binaries, binaries, keeps_energy))
-        job.results.append(job.read(partial(_report, job, scope, len(binaries))))
-    seconds, sizes = time.monotonic() - began_at, len(job.results)
+        job.reporters.append(partial(_report, job, scope, len(binaries)))
+    seconds, sizes = time.monotonic() - began_at, len(job.reporters)
     job.notes.append(
         f"Sizes timed again: {sizes:,}, in {seconds:,.1f} s after start-up, "
         f"or {seconds / sizes:,.2f} s a size."

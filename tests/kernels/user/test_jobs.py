@@ -10,6 +10,7 @@ import tiletune
 from tests.support import spare_workers, stand_in
 from tests.support.stand_in import runs_in
 from tiletune.cuda.toolchain import find_nvcc
+from tiletune.kernels.user.loading import load_family
 
 # To the stand-in, the grid is the time, and the block says how to act.
 CRASHES_WITH_A_SHALLOW_ATOM = {
@@ -118,6 +119,13 @@ def test_a_failing_baseline_is_reported_and_the_search_goes_on(tune):
     (result,) = tune(knobs='{"TIME": [13, 20]}', baseline='{"TIME": 13}').results
     assert (result.baseline.status, result.baseline.speedup) == ("compile_error", None)
     assert result.best.config == {"TIME": 20}
+
+
+def test_a_baseline_that_is_wrong_at_a_later_size_is_reported_so_at_each(kernel_file, db, tmp_path):
+    path = kernel_file(block="1")
+    (tmp_path / f"wrong-at-32-{load_family(path).config().id}").touch()
+    report = tiletune.tune("64", "32", kernel=path, db=db, cpus=2)
+    assert [each.baseline.status for each in report.results] == ["wrong_result"] * 2
 
 
 def test_a_value_with_a_comma_or_a_shift_is_reproduced(tune, cli, db):

@@ -36,6 +36,16 @@ def test_the_fastest_of_the_search_is_always_a_finalist(scripted, tmp_path):
     ).id
 
 
+@pytest.mark.parametrize(("times", "winner_us"), [([10, 11], 11), ([10], None)])
+def test_a_winner_that_is_wrong_at_a_later_size_is_reported_at_none(
+    scripted, tmp_path, times, winner_us
+):
+    (tmp_path / f"wrong-at-32x64x64-{ScriptedFamily().config(time=10).id}").touch()
+    report = scripted(SHAPE, "32x64x64", time=times)
+    assert [each.best and each.best.config["time"] for each in report.results] == [winner_us] * 2
+    assert sum("None works" in note for note in report.notes) == (0 if winner_us else 2)
+
+
 def test_each_failure_costs_one_trial(scripted, db, tmp_path):
     expected = {
         "bad_source": "compile_error",

@@ -29,6 +29,22 @@ def test_a_winner_that_is_wrong_in_another_layer_leaves_no_hole(scripted, tmp_pa
     assert spans == [(8, 16, slow.id)] * 2
 
 
+def test_a_winner_that_is_wrong_between_the_searched_sizes_serves_no_size(scripted, tmp_path):
+    fast, slow = (ScriptedFamily().config(time=time) for time in (10, 11))
+    (tmp_path / f"wrong-at-17x64x64-{fast.id}").touch()
+    report = scripted("16..32x64x64", time=[10, 11])
+    assert f"{fast.id} ended as wrong_result at 17x64x64" in "".join(report.notes)
+    assert {span.config_id for span in report.ranges[0].spans} == {slow.id}
+    assert [result.best.config_id for result in report.results] == [slow.id] * 2
+
+
+def test_a_size_between_that_cannot_be_set_up_is_skipped(scripted, tmp_path):
+    (tmp_path / "unfit-17x64x64").touch()
+    report = scripted("16..32x64x64")
+    assert report.state == "done" and "Skipped: cannot set up 17x64x64" in "".join(report.notes)
+    assert report.ranges[0].spans[0].measured == [16, 32]
+
+
 def test_a_gated_layer_has_a_range_too(scripted):
     (layer,) = scripted("1..32x64x64", epilogue="swiglu").ranges
     assert layer.layer == "Mx64x64 bf16, swiglu"

@@ -24,7 +24,7 @@ from tiletune.search.job.interrupt import Interrupt
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.job.screener import Screener
 from tiletune.search.job.search_loop import SearchLoop
-from tiletune.search.job.size_report import point_to_failures, report_size
+from tiletune.search.job.size_report import SearchedSize, report_size, summarise
 from tiletune.search.job.size_start import SizeStart, has_opening, start_size
 from tiletune.search.job.spec.resolved_job import ResolvedJob
 from tiletune.search.strategies.study import ConfigStudy
@@ -44,7 +44,7 @@ def has_nothing_to_run(resolved: ResolvedJob, interrupt: Interrupt) -> bool:
 
 
 def search_all_sizes(job: RunningJob) -> None:
-    """Adds to the job's results size by size, so that an interrupted job keeps them."""
+    """Even an interrupted job gets a report for each size that it began."""
     resolved, target, finished = job.resolved, job.resolved.target, job.heartbeat.finished
     job.require_energy_counter()
     record_family(job)
@@ -59,7 +59,7 @@ def search_all_sizes(job: RunningJob) -> None:
     screener, ahead = Screener(job, weights), CompileAhead(job, list(due))
     ranges = RangeBenchmarks(job) if resolved.ranges and target.model else None
     following = dict(pairwise(due))
-    reports, started = {}, dict[Problem, SizeStart]()
+    searched, started = dict[Problem, SearchedSize](), dict[Problem, SizeStart]()
 
     def start_next(after: Problem) -> None:
         problem = following.pop(after, None)
@@ -87,12 +87,13 @@ def search_all_sizes(job: RunningJob) -> None:
             except UnfitSizeError as error:
                 job.notes.append(f"Skipped: {error}.")
             finally:
-                reports[problem] = job.read(partial(report_size, job, scope, candidates, history))
-            point_to_failures(job, scope, reports[problem], screener.obstacles.get(problem))
+                obstacle = screener.obstacles.get(problem)
+                searched[problem] = summarise(scope, candidates, history, obstacle)
         if ranges:
             ranges.run()
     finally:
-        job.results.extend(reports[problem] for problem in resolved.sizes if problem in reports)
+        in_order = (searched[problem] for problem in resolved.sizes if problem in searched)
+        job.reporters.extend(partial(report_size, job, each) for each in in_order)
 
 
 def _search(

@@ -92,9 +92,9 @@ def run_job(
             stored = read_jobs(connection, heartbeat.job)
         if not stored:
             raise TiletuneError(f"{database_path(db)} was deleted while job {heartbeat.job} ran")
+        results = [result for part in parts for result in part.report_sizes()]
 
     per_model = [part.resolved for part in parts] or [resolved]
-    results = [result for part in parts for result in part.results]
     notes += [note for each in per_model for note in each.target.all_notes(has_run=True)]
     notes += [note for part in parts for note in part.notes]
     if state == "interrupted" and resolved.stored_spec:

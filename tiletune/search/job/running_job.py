@@ -52,7 +52,8 @@ class RunningJob:
     interrupt: Interrupt
     heartbeat: Heartbeat
     tracker: Tracker
-    results: list[ShapeReport] = field(default_factory=list)
+    # One for each size. They run last, because a wrong result at a later size can void a winner.
+    reporters: list[Callable[[Outcomes], ShapeReport]] = field(default_factory=list)
     ranges: list[LayerReport] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     # One for each layer with a range of tokens. Recorded failures and finals update them.
@@ -108,6 +109,9 @@ class RunningJob:
         with reading_outcomes(self.db, self.interrupt.is_patient) as outcomes:
             outcomes.families = self.families
             return question(outcomes)
+
+    def report_sizes(self) -> list[ShapeReport]:
+        return self.read(lambda outcomes: [report(outcomes) for report in self.reporters])
 
     def scope(self, problem: Problem) -> Scope:
         target = self.resolved.target

@@ -1,33 +1,62 @@
 """A job's report on one size. The winner is read from the database, as in `best`."""
 
+from typing import NamedTuple
+
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope
 from tiletune.evaluator.obstacles import explained
+from tiletune.kernels.space import Space
 from tiletune.model.config import Config
 from tiletune.model.outcome import Failure, Status
 from tiletune.results.energy import ranking_for
-from tiletune.results.ranking import RankedTiming, Result, ranking
+from tiletune.results.ranking import Result, ranking
 from tiletune.results.reproduce import command, problem_options
-from tiletune.search.job.history import History
+from tiletune.results.wrong_results import wrong_result
+from tiletune.search.job.history import History, name_of
 from tiletune.search.job.report import Baseline, ShapeReport
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.strategies.candidates import Candidates
+from tiletune.search.strategies.study import TrialOutcome
 
 
-def report_size(
-    job: RunningJob, scope: Scope, candidates: Candidates, history: History, outcomes: Outcomes
-) -> ShapeReport:
+class SearchedSize(NamedTuple):
+    """The little that a job keeps of a size's search."""
+
+    scope: Scope
+    space: Space
+    valid: int
+    tried: int
+    compiled: int
+    baseline: Config | None
+    baseline_outcome: TrialOutcome
+    # Why no config is valid.
+    obstacle: Failure | None
+
+
+def summarise(
+    scope: Scope, candidates: Candidates, history: History, obstacle: Failure | None
+) -> SearchedSize:
+    tried = [outcome for config, outcome in history.done.items() if config in candidates]
+    return SearchedSize(
+        scope=scope,
+        space=candidates.space,
+        valid=len(candidates.indices),
+        tried=len(tried),
+        compiled=tried.count(None),
+        baseline=history.baseline,
+        baseline_outcome=history.done.get(history.baseline) if history.baseline else None,
+        obstacle=obstacle,
+    )
+
+
+def report_size(job: RunningJob, searched: SearchedSize, outcomes: Outcomes) -> ShapeReport:
+    """If no config works, it also adds a note to the job."""
+    scope, space = searched.scope, searched.space
     assert scope.problem
-    space, size = candidates.space, job.resolved.sizes[scope.problem]
+    size = job.resolved.sizes[scope.problem]
     ranked = ranking_for(outcomes, scope, job.resolved.objective)
     best = next((e.result() for e in ranked if space.index(e.config) is not None), None)
-    baseline = None
-    if config := history.baseline:
-        ranked = ranking(outcomes, scope)
-        placed = next((entry for entry in ranked if entry.config == config), None)
-        baseline = _compare(config, placed, history, best)
-    tried = [outcome for config, outcome in history.done.items() if config in candidates]
-    return ShapeReport(
+    report = ShapeReport(
         problem=str(scope.problem),
         shape=scope.problem.shape,
         gpu=scope.gpu.name if scope.gpu else None,
@@ -35,29 +64,38 @@ def report_size(
         names=list(size.names),
         family=space.family.name,
         configs=space.size,
-        valid=len(candidates.indices),
-        tried=len(tried),
-        compiled=None if scope.gpu else tried.count(None),
+        valid=searched.valid,
+        tried=searched.tried,
+        compiled=None if scope.gpu else searched.compiled,
         best=best,
-        baseline=baseline,
+        baseline=_baseline(searched, best, outcomes),
         macros=space.family.macros(best.config) if best else None,
     )
+    if name_of(scope) in job.heartbeat.finished:
+        _point_to_failures(job, scope, report, searched.obstacle)
+    return report
 
 
-def _compare(
-    config: Config, placed: RankedTiming | None, history: History, best: Result | None
-) -> Baseline:
-    if placed:
+def _baseline(searched: SearchedSize, best: Result | None, outcomes: Outcomes) -> Baseline | None:
+    if not (config := searched.baseline):
+        return None
+    ranked = ranking(outcomes, searched.scope)
+    if placed := next((entry for entry in ranked if entry.config == config), None):
         time_us = placed.timing.median_us
         together = placed.final and best and best.timed_in == "final"
         speedup = time_us / best.time_us if together and best else None
         return Baseline(config.id, config.knobs, Status.OK.value, None, time_us, speedup)
-    if isinstance(failure := history.done.get(config), Failure):
-        return Baseline(config.id, config.knobs, failure.status.value, failure.reason)
+    outcome = searched.baseline_outcome
+    if isinstance(outcome, float):
+        # It was timed here, and has since been wrong at another size.
+        wrong = wrong_result(outcomes, config, searched.scope.operation)
+        outcome = wrong.failure if wrong else None
+    if outcome:
+        return Baseline(config.id, config.knobs, outcome.status.value, outcome.reason)
     return Baseline(config.id, config.knobs)
 
 
-def point_to_failures(
+def _point_to_failures(
     job: RunningJob, scope: Scope, report: ShapeReport, obstacle: Failure | None
 ) -> None:
     assert scope.problem
