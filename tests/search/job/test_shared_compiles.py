@@ -1,5 +1,6 @@
 """Configs that differ only in their launch. The GPU is a stand-in, and its times are made up."""
 
+import weakref
 from concurrent.futures import Future, wait
 from types import SimpleNamespace
 
@@ -66,6 +67,14 @@ def test_a_fault_of_the_host_is_not_held_against_later_configs(compiles, started
     started[0].set_result(fault := host_fault("out of memory"))
     assert first.result(0) == fault
     assert not compiles.submit(kernel(cta_group=1), "sm90").done()
+
+
+def test_an_answered_config_is_freed_without_the_garbage_collector(compiles, started):
+    future = compiles.submit(kernel(), "sm90")
+    started[0].set_result(host_fault("out of memory"))
+    reference = weakref.ref(future)
+    del future
+    assert reference() is None
 
 
 def test_orders_that_give_the_same_tiles_share_a_run(shared_ray, monkeypatch, tmp_path, db):

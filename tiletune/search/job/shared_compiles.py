@@ -22,7 +22,7 @@ _MOST_KEPT = 512
 
 class _Shared(NamedTuple):
     compile: Compile
-    waiting: set[Compile]
+    waiting: dict[Compile, Compilable]
 
     @property
     def must_be_repeated(self) -> bool:
@@ -49,18 +49,27 @@ class SharedCompiles:
         with self._lock:
             shared = self._recent.pop((arch, source), None)
             if shared is None or shared.must_be_repeated:
-                shared = _Shared(start(), set())
+                shared = _Shared(start(), {})
             self._recent[arch, source] = shared
             if len(self._recent) > _MOST_KEPT:
                 self._recent.popitem(last=False)
-            shared.waiting.add(own)
+            shared.waiting[own] = kernel
         own.add_done_callback(partial(self._leave, shared))
-        shared.compile.add_done_callback(partial(_pass_on, kernel, own))
+        # A future keeps its callbacks. One that held `own` would make a cycle, and so keep the
+        # source and the cubin until a full collection, which is rare in a job.
+        shared.compile.add_done_callback(partial(self._answer, shared.waiting))
         return own
+
+    def _answer(self, waiting: dict[Compile, Compilable], shared: Compile) -> None:
+        with self._lock:
+            due = list(waiting.items())
+            waiting.clear()
+        for own, kernel in due:
+            _pass_on(kernel, own, shared)
 
     def _leave(self, shared: _Shared, own: Compile) -> None:
         with self._lock:
-            shared.waiting.discard(own)
+            shared.waiting.pop(own, None)
             if not shared.waiting:
                 shared.compile.cancel()
 
