@@ -5,15 +5,15 @@ from math import ceil
 from statistics import median
 
 from benchmarks.scratch import printing_failure
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.evaluator.bench.timer import TimedGraph, time_interleaved, time_replays
 from tiletune.evaluator.compiler import compile_source
 from tiletune.kernels import FAMILIES
-from tiletune.model.config import KnobValue
-from tiletune.model.outcome import Timing
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.outcomes.outcome import Timing
+from tiletune.model.problems.problem import Problem
 
 # Not one that a job uses.
 FRESH_SEED = 3

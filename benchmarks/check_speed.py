@@ -11,7 +11,7 @@ from statistics import median
 from tiletune.evaluator.screening import screen
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
-from tiletune.model.kinds.dense import Dense
+from tiletune.model.problems.kinds.dense import Dense
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "ampere_wrong_result.toml"
 CHECK_RUNS = 9

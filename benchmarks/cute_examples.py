@@ -12,9 +12,9 @@ from pathlib import Path
 
 import tiletune
 from benchmarks.scratch import new_database
-from tiletune.cuda.toolchain import cute_folders
+from tiletune.cuda.compiling.toolchain import cute_folders
 from tiletune.evaluator.workers.local_ray import local_ray
-from tiletune.search.job.report import JobReport
+from tiletune.search.job.progress.report import JobReport
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SHAPE = "2048x2048x2048"

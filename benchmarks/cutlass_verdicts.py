@@ -16,8 +16,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tiletune.cuda.architectures import ARCHITECTURES
-from tiletune.cuda.nvrtc import CompileError, run_nvrtc, usual_options
-from tiletune.cuda.toolchain import cuda_folders, cute_folders, find_nvcc
+from tiletune.cuda.compiling.nvrtc import CompileError, run_nvrtc, usual_options
+from tiletune.cuda.compiling.toolchain import cuda_folders, cute_folders, find_nvcc
 
 TYPES = {
     "f16": "half_t",

@@ -23,12 +23,12 @@ import psutil
 import torch
 
 from benchmarks.torch_calls import bind_rotation, tensor, verified
-from tiletune.cuda.toolchain import find_nvcc
+from tiletune.cuda.compiling.toolchain import find_nvcc
 from tiletune.evaluator.backends.backend import Call
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.evaluator.bench.inputs.matrix import Operands
-from tiletune.model.kinds.dense import SCALE_BLOCK
-from tiletune.model.problem import Problem
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.problem import Problem
 
 DEFAULT_SOURCE = Path(".peers/deep_gemm.txz")
 _CACHE = Path(tempfile.gettempdir(), f"tiletune-deep-gemm-{os.getuid()}")

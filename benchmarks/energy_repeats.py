@@ -7,7 +7,7 @@ from statistics import median
 
 from benchmarks import candidates, winners
 from benchmarks.scratch import alone_on, printing_failure
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
 from tiletune.cuda.monitor import Monitor
 from tiletune.evaluator.bench.cupy_bench import CupyBench

@@ -19,7 +19,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.db.records import Scope
 from tiletune.evaluator.backends import compile_kernel
 from tiletune.kernels.engines import engine

@@ -25,12 +25,12 @@ from benchmarks.expert_models import MODELS, model_name, shape_of, variant_of
 from benchmarks.expert_peers import DEEP_GEMM_LAYOUTS, peers_for
 from benchmarks.scratch import printing_failure
 from benchmarks.torch_timing import times_in_context_us
+from tiletune.cuda.baselines.torch_experts import LayerTensors
 from tiletune.cuda.discovery import find_gpus
-from tiletune.cuda.torch_experts import LayerTensors
 from tiletune.kernels.engines.engine import ExpertLayer
 from tiletune.model.gpu import Gpu
-from tiletune.model.kinds.dense import SCALE_BLOCK
-from tiletune.model.routing import draw_topk_ids, expert_loads
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.routing import draw_topk_ids, expert_loads
 
 TOKENS = (1, 16, 128, 1024, 4096)
 ROUTINGS = {"bf16": ("uniform", "skewed"), "e4m3": ("uniform",)}

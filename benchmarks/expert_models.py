@@ -1,7 +1,7 @@
 """The expert layers that the benchmarks tune and time, and whose results are shipped."""
 
 from tiletune.kernels.engines.engine import ExpertLayer
-from tiletune.model.problem import Variant
+from tiletune.model.problems.problem import Variant
 
 MODELS = {
     "qwen": ExpertLayer(128, 8, 768, 2048, "bf16"),

@@ -13,7 +13,7 @@ import torch
 
 from benchmarks import deep_gemm_peer
 from benchmarks import expert_steps as steps
-from tiletune.cuda.torch_experts import LayerTensors
+from tiletune.cuda.baselines.torch_experts import LayerTensors
 from tiletune.kernels.engines.engine import ExpertLayer, default_config_in, entries_in
 from tiletune.kernels.engines.launcher import ExpertGemms
 

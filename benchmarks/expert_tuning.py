@@ -18,7 +18,7 @@ from benchmarks.expert_models import MODELS, model_name, shape_of, variant_of
 from benchmarks.problem_sets import Size
 from benchmarks.scratch import printing_failure, run_command
 from benchmarks.tune_sets import tune_side_by_side
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.kernels.experts.family import ExpertsFamily
 
 TOKENS = "1..8192"

@@ -12,10 +12,10 @@ import tiletune
 from benchmarks import candidates
 from benchmarks.scratch import alone_on
 from tests.support.exported import ExportedLauncher, build_cutlass_library, build_library
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
 from tiletune.evaluator.bench.cupy_bench import CupyBench
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 
 def build_both(db: str, shape: str, folder: Path) -> dict[str, tuple[Path, str]]:

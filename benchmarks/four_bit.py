@@ -17,7 +17,7 @@ from benchmarks import humming_peer, torch_timing, winners
 from benchmarks.agreement import agreeing_with
 from benchmarks.scratch import printing_failure
 from tiletune.cuda.discovery import find_gpus
-from tiletune.cuda.driver_calls import Addresses, Function, Launcher
+from tiletune.cuda.launching.driver_calls import Addresses, Function, Launcher
 from tiletune.model.gpu import Gpu
 
 _GROUP_SIZE = 128

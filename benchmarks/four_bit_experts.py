@@ -17,7 +17,7 @@ from benchmarks.agreement import agreeing_with
 from benchmarks.scratch import printing_failure
 from tiletune.cuda.discovery import find_gpus
 from tiletune.model.gpu import Gpu
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 SET = "gpt-oss"
 _CONFIG = {"quant_method": "mxfp4"}

@@ -15,10 +15,10 @@ from torch.nn.functional import linear, silu
 import tiletune
 from benchmarks import winners
 from benchmarks.torch_timing import times_in_context_us, weight_count
+from tiletune.cuda.baselines.torch_tensors import torch_type
 from tiletune.cuda.discovery import find_gpus
-from tiletune.cuda.torch_tensors import torch_type
 from tiletune.model.gpu import Gpu
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 ROUNDS = 61
 # Gate and up are about normal, and the unfused side rounds both to 16 bits.

@@ -24,13 +24,13 @@ from torch._inductor.utils import run_and_get_code
 
 from benchmarks.scratch import alone_on, printing_failure
 from benchmarks.torch_calls import bind_rotation, tensor, verified
+from tiletune.cuda.baselines.torch_tensors import on_stream
 from tiletune.cuda.discovery import find_gpus
-from tiletune.cuda.torch_tensors import on_stream
 from tiletune.evaluator.backends.backend import Call
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.evaluator.bench.inputs.matrix import Operands
 from tiletune.evaluator.bench.timer import TimedGraph
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 _CACHE = Path(tempfile.gettempdir(), f"tiletune-inductor-{os.getuid()}-{torch.__version__}")
 _DEADLINE_S = 120

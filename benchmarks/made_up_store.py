@@ -17,13 +17,13 @@ from tiletune.db.writes import rows
 from tiletune.db.writes.job_control import add_job, claim_job, end_job
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
-from tiletune.model.config import Config
 from tiletune.model.gpu import GpuModel
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.operation import Operation
-from tiletune.model.outcome import Failure, Rejection, Status, Timing
-from tiletune.model.problem import Problem
-from tiletune.model.rejections import Rejections
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.outcome import Failure, Rejection, Status, Timing
+from tiletune.model.outcomes.rejections import Rejections
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem
 
 SM90 = FAMILIES["sm90"]
 MODELS = (GpuModel("Made-up GPU A", 132, 1980, 3350), GpuModel("Made-up GPU B", 114, 1755, 2000))

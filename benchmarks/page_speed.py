@@ -18,7 +18,7 @@ from tests.dashboards.chromium import open_chromium, open_page
 from tiletune.db.engine.database import Location, database_path, reading
 from tiletune.db.queries.jobs import read_jobs
 from tiletune.db.queries.outcomes import Outcomes
-from tiletune.model.outcome import RUN_FAILURE_STATUSES, Status
+from tiletune.model.outcomes.outcome import RUN_FAILURE_STATUSES, Status
 from tiletune.results.failures.listing import stored_failures
 
 _LOADS = 5

@@ -19,15 +19,15 @@ import torch
 import transformers
 
 import tiletune
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
 from tiletune.evaluator.compiler import compile_source
 from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels import families_for
 from tiletune.kernels.space import Space
 from tiletune.model.gpu import Gpu
-from tiletune.model.layer import KernelRange, Layer
-from tiletune.model.problem import Problem
+from tiletune.model.problems.layer import KernelRange, Layer
+from tiletune.model.problems.problem import Problem
 from tiletune.runtime.bundle import BuiltKernel, Bundle, Table, write_bundle
 
 MOST_CHANGE = 0.005

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from tiletune.model.problem import Variant
+from tiletune.model.problems.problem import Variant
 
 # N and K of an 8B Llama's projections: QKV, output, gate-up, down and vocabulary.
 _LLAMA_LAYERS = ("6144x4096", "4096x4096", "28672x4096", "4096x14336", "128256x4096")

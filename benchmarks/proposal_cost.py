@@ -14,7 +14,7 @@ import psutil
 from tiletune.evaluator.screening import screen
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 from tiletune.search.strategies.candidates import Candidates
 from tiletune.search.strategies.study import SAMPLERS, ConfigStudy, quiet_optuna
 

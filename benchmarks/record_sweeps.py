@@ -26,8 +26,8 @@ from tiletune.evaluator.compiler import Binary
 from tiletune.evaluator.workers.gpu_worker import GpuWorker
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
-from tiletune.model.config import Config
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config
+from tiletune.model.problems.problem import Problem
 from tiletune.search.job.driver import run_job
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.job.spec.job_spec import JobSpec, Size

@@ -19,8 +19,8 @@ from unittest import mock
 import tiletune
 from benchmarks.scratch import new_database, run_command
 from tiletune.kernels import FAMILIES
-from tiletune.model.config import Config
-from tiletune.model.kernel import Launch, SourceKernel
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.kernel import Launch, SourceKernel
 
 _ROOT = Path(__file__).parents[1]
 _SIZES = (_ROOT / "benchmarks" / "suite.csv").read_text().splitlines()[:11]

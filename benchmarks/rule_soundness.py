@@ -12,7 +12,7 @@ from benchmarks.scratch import new_database
 from tiletune.evaluator.workers.local_ray import local_ray
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import KnobChoices, Space
-from tiletune.model.problem import Problem, Variant
+from tiletune.model.problems.problem import Problem, Variant
 
 
 class Sample(NamedTuple):

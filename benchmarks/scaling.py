@@ -20,8 +20,8 @@ from tiletune.evaluator.workers import compile_worker
 from tiletune.evaluator.workers.local_ray import local_ray
 from tiletune.evaluator.workers.remote import while_quick
 from tiletune.kernels import FAMILIES
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.outcome import Timing
+from tiletune.model.outcomes.outcome import Timing
+from tiletune.model.problems.kinds.dense import Dense
 
 TRIAL_S = 0.2
 WORKERS = (1, 2, 4, 8, 16)

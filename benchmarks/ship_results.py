@@ -31,13 +31,13 @@ from tiletune.evaluator.screening import rejection_of
 from tiletune.evaluator.workers.gpu_worker import GpuWorker
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
-from tiletune.model.config import Config
-from tiletune.model.kernel import SourceKernel
-from tiletune.model.outcome import Failure
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.kernel import SourceKernel
+from tiletune.model.outcomes.outcome import Failure
 from tiletune.results.dispatch_table import DispatchTable, layers_on
 from tiletune.results.prediction.prediction import CONFIGS_PER_SIZE, predict
 from tiletune.results.ranking import ranking
-from tiletune.results.verified_cubins import SHIPPED_CUBINS
+from tiletune.results.validity.verified_cubins import SHIPPED_CUBINS
 from tiletune.runtime.stored_tables import table_of
 from tiletune.search.job.driver import run_job
 from tiletune.search.job.finals.benchmark import record_benchmark, start_benchmark

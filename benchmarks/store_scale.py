@@ -21,8 +21,8 @@ from tiletune.db.schema import tables
 from tiletune.db.writes.job_control import add_job, claim_job, end_job
 from tiletune.db.writes.writer import JobWriter
 from tiletune.model.gpu import Gpu
-from tiletune.model.outcome import RUN_FAILURE_STATUSES, Build, Status, Timing
-from tiletune.model.problem import Problem
+from tiletune.model.outcomes.outcome import RUN_FAILURE_STATUSES, Build, Status, Timing
+from tiletune.model.problems.problem import Problem
 from tiletune.results.failures.listing import stored_failures
 from tiletune.results.winners import top_results
 

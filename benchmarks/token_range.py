@@ -21,8 +21,8 @@ from benchmarks.scratch import alone_on, printing_failure
 from benchmarks.torch_timing import times_in_context_us, weight_count
 from tiletune.cuda.discovery import find_gpus
 from tiletune.model.gpu import Gpu
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.layer import Layer
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.layer import Layer
 from tiletune.runtime.bundle import read_bundle
 
 DRAWS, MOST_TOKENS = 24, 8192

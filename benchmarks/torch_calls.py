@@ -5,13 +5,13 @@ from functools import partial
 
 import torch
 
-from tiletune.cuda.torch_tensors import on_stream, tensor_at
+from tiletune.cuda.baselines.torch_tensors import on_stream, tensor_at
 from tiletune.evaluator.backends.backend import Call
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.evaluator.bench.inputs.matrix import Matrix, Operands
 from tiletune.evaluator.bench.timer import TimedGraph
 from tiletune.evaluator.bench.verifier import check_output
-from tiletune.model.kinds.dense import as_dense
+from tiletune.model.problems.kinds.dense import as_dense
 
 
 def tensor(matrix: Matrix) -> torch.Tensor:

@@ -15,12 +15,12 @@ from statistics import geometric_mean
 import tiletune
 from benchmarks import candidates
 from benchmarks.scratch import alone_on, new_database, run_command
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
 from tiletune.db.engine.location import SHIPPED
 from tiletune.db.queries.outcomes import reading_outcomes
 from tiletune.evaluator.bench.cupy_bench import CupyBench
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 SHAPES = (
     *("8x3584x3584", "32x3584x18944", "64x27648x5120", "200x4608x3584", "384x5120x13824"),

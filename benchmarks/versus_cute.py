@@ -19,14 +19,14 @@ import tiletune
 from benchmarks import candidates
 from benchmarks.scratch import alone_on, new_database
 from tiletune.cli.formatting import format_config
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.evaluator.bench.timer import TimedGraph
 from tiletune.evaluator.bench.verifier import check_output
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.sm80.plan import Sm80Plan
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 SIDE = 4096
 TRIALS = 96

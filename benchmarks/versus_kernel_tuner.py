@@ -15,7 +15,7 @@ from statistics import geometric_mean
 
 from benchmarks import candidates
 from benchmarks.scratch import alone_on, new_database, run_command
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
 from tiletune.evaluator.backends import compile_kernel
 from tiletune.evaluator.backends.backend import Runnable
@@ -24,7 +24,7 @@ from tiletune.kernels.user import starter
 from tiletune.kernels.user.family import UserFamily
 from tiletune.kernels.user.loading import load_family
 from tiletune.model.gpu import Gpu
-from tiletune.model.problem import parse_shape
+from tiletune.model.problems.problem import parse_shape
 
 KERNEL_FILE = Path(__file__).with_name("plain_gemm.py")
 SOURCE = Path(starter.__file__).with_name("gemm.cu")

@@ -16,17 +16,17 @@ from types import SimpleNamespace
 from benchmarks import candidates, winners
 from benchmarks.problem_sets import TOKEN_RANGE_SET
 from benchmarks.scratch import alone_on, printing_failure
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
+from tiletune.cuda.compiling.toolchain import find_sanitizer
 from tiletune.cuda.discovery import find_gpus
-from tiletune.cuda.toolchain import find_sanitizer
 from tiletune.evaluator.backends import backend_named
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.evaluator.bench.inputs import matrix
 from tiletune.evaluator.bench.launcher import BenchKernel
 from tiletune.evaluator.bench.verifier import check_output, check_workspace
-from tiletune.model.chain import Chain
 from tiletune.model.gpu import Gpu
+from tiletune.model.kernels.chain import Chain
 
 RUNS, GREEN_RUNS = 100, 3
 GREEN_SM_COUNTS = (8, 16, 24)

@@ -22,14 +22,14 @@ from benchmarks import candidates
 from benchmarks.problem_sets import SETS, named
 from benchmarks.scratch import alone_on, new_database, printing_failure
 from benchmarks.tune_sets import tune_side_by_side
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.cuda.discovery import find_gpus
 from tiletune.db.engine.location import SHIPPED
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.model.gpu import Gpu
-from tiletune.model.layer import Layer
-from tiletune.model.problem import Problem, Variant
+from tiletune.model.problems.layer import Layer
+from tiletune.model.problems.problem import Problem, Variant
 from tiletune.runtime.decisions import current_source
 
 Row = dict

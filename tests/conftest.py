@@ -9,13 +9,13 @@ import pytest
 from hypothesis import settings
 
 from tiletune.cli.app import main
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.cuda.discovery import NoGpuError, find_gpus
 from tiletune.cute.rules import validate
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.compiler import compile_source
 from tiletune.kernels import FAMILIES
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 pytest_plugins = ["tests.support.postgres"]
 

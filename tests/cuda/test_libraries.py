@@ -5,8 +5,8 @@ from cuda.bindings import nvrtc
 from cuda.pathfinder import DynamicLibNotFoundError
 
 import tiletune
-from tiletune.cuda import cublas_library
-from tiletune.cuda.nvrtc import compiler_version, run_nvrtc, usual_options
+from tiletune.cuda.baselines import cublas_library
+from tiletune.cuda.compiling.nvrtc import compiler_version, run_nvrtc, usual_options
 
 
 def missing(*_):

@@ -6,10 +6,10 @@ from dataclasses import replace
 from tests.support.stand_in import STAND_IN
 from tests.support.store import FAULT, SM90, made_up_job
 from tiletune.db.records import Scope, StoredKernel
-from tiletune.model.config import Config
-from tiletune.model.kinds.opaque import Opaque
-from tiletune.model.outcome import Failure, Status, Timing
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.outcome import Failure, Status, Timing
+from tiletune.model.problems.kinds.opaque import Opaque
+from tiletune.model.problems.problem import Problem
 
 TOKEN = "the-right-token"
 WITH_TOKEN = {"authorization": f"Bearer {TOKEN}"}

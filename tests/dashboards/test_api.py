@@ -12,7 +12,7 @@ from tests.support.store import FAULT, SM90, made_up_job
 from tiletune.dashboards.pages.reference import EXAMPLES
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
-from tiletune.model.settings import parse_settings
+from tiletune.model.kernels.settings import parse_settings
 
 SAME_ANSWERS = {
     "/api/jobs": ["jobs"],

@@ -4,7 +4,7 @@ import re
 
 from tests.dashboards.made_up import WITH_TOKEN
 from tests.support.store import SHAPE, SM90, made_up_job
-from tiletune.model.outcome import Timing
+from tiletune.model.outcomes.outcome import Timing
 
 FAST, FRUGAL, SEARCHED = (SM90.config(stages=n) for n in range(2, 5))
 

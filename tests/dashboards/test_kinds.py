@@ -9,7 +9,7 @@ import pytest
 from tests.dashboards.made_up import WITH_TOKEN
 from tests.support.store import FAULT, made_up_job
 from tiletune.kernels import FAMILIES
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 SHAPE = "64x256x512"
 ROUTING = ",".join(map(str, range(100, 228)))

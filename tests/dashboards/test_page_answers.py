@@ -24,7 +24,7 @@ from tiletune.dashboards.views.winners import WinnerQuery, find_winners
 from tiletune.db.engine.database import reading
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import StoredMeasurement
-from tiletune.model.outcome import Timing
+from tiletune.model.outcomes.outcome import Timing
 from tiletune.results.failures.causes import FailureSearch
 
 

@@ -10,9 +10,9 @@ from tests.dashboards.made_up import CRASHED, OF_OLDER_SOURCE, USERS_CONFIGS, WI
 from tests.support.store import FAULT, made_up_job
 from tiletune.db.records import Scope, StoredKernel
 from tiletune.kernels import FAMILIES
-from tiletune.model.config import Config
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.kinds.opaque import Opaque
+from tiletune.model.kernels.config import Config
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.kinds.opaque import Opaque
 
 
 def test_every_kind_of_link_leads_to_a_page_where_text_stays_text(serving, filled):

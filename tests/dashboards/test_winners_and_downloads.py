@@ -16,7 +16,7 @@ from tests.support.stand_in import STAND_IN
 from tests.support.store import FAULT, SM90, made_up_job
 from tiletune.db.engine.location import SHIPPED
 from tiletune.model.gpu import GpuModel
-from tiletune.model.outcome import Status
+from tiletune.model.outcomes.outcome import Status
 from tiletune.runtime.bundle import read_bundle
 
 H100 = replace(STAND_IN, model=GpuModel("NVIDIA H100 80GB HBM3", 132, 1980, 3352))

@@ -23,8 +23,8 @@ from tiletune.db.records import Scope, StoredKernel
 from tiletune.db.schema import tables
 from tiletune.db.writes import job_control
 from tiletune.model.gpu import Conditions
-from tiletune.model.kinds.opaque import Opaque
-from tiletune.model.outcome import Build, Failure, Final, Status, Timing
+from tiletune.model.outcomes.outcome import Build, Failure, Final, Status, Timing
+from tiletune.model.problems.kinds.opaque import Opaque
 
 A, B, C, D = CONFIGS = [SM90.config(cta_group=group) for group in (1, 2, 3, 4)]
 TOO_DEEP = SM90.config(stages=8)

@@ -10,7 +10,7 @@ from tiletune.evaluator.bench.inputs.matrix import Matrix, Operands
 from tiletune.evaluator.bench.launcher import BenchKernel
 from tiletune.kernels import FAMILIES
 from tiletune.model.errors import InputError
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 
 @pytest.mark.parametrize("split_k", [1, 2])

@@ -9,10 +9,10 @@ from tiletune.kernels import FAMILIES, described_space
 from tiletune.kernels.described_space import describe_space
 from tiletune.kernels.sm90.family import Sm90Family
 from tiletune.kernels.space import Space
-from tiletune.model.description import Description
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.problem import Problem
-from tiletune.model.rejections import Rejections
+from tiletune.model.kernels.description import Description
+from tiletune.model.outcomes.rejections import Rejections
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.problem import Problem
 
 CASES = [
     ("sm90", "sm90", "4096x4096x4096", {}),

@@ -3,12 +3,12 @@ from importlib.resources import files
 import pytest
 from cuda.bindings import nvrtc
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator import compiler
 from tiletune.evaluator.backends import compile_kernel
 from tiletune.evaluator.compile_errors import explain_compile_error
 from tiletune.evaluator.compiler import compile_source
-from tiletune.model.kernel import Launch, SourceKernel
+from tiletune.model.kernels.kernel import Launch, SourceKernel
 
 SOURCE = """
 extern "C" __global__ void first(int* out) { __shared__ int s[64]; s[*out] = 1; *out = s[3]; }

@@ -5,7 +5,7 @@ from tests.support.store import made_up_job
 from tiletune.evaluator import sass
 from tiletune.evaluator.backends import compile_kernel
 from tiletune.kernels import FAMILIES
-from tiletune.model.kinds.dense import Dense
+from tiletune.model.problems.kinds.dense import Dense
 
 SM80 = FAMILIES["sm80"]
 PLAIN, SWIZZLED_PADDING = SM80.config(), SM80.config(smem_atom="8x64+8")

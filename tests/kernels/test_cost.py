@@ -4,8 +4,8 @@ import pytest
 
 from tiletune.kernels import FAMILIES, families_for
 from tiletune.kernels.space import Space
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.problem import Problem
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.problem import Problem
 from tiletune.search.replay.recorded_space import KnobsOnly
 from tiletune.search.strategies.candidates import Candidates
 from tiletune.search.strategies.features import estimates_us

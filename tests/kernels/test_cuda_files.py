@@ -5,14 +5,14 @@ import subprocess
 
 import pytest
 
-from tiletune.cuda.toolchain import find_nvcc
+from tiletune.cuda.compiling.toolchain import find_nvcc
 from tiletune.evaluator.compiler import compile_source
 from tiletune.evaluator.sass import disassemble
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.sm80 import render as sm80
 from tiletune.kernels.sm90 import render as sm90
 from tiletune.kernels.source import CONFIG_HEADER, SHARED_FOLDER
-from tiletune.model.kinds.dense import Dense
+from tiletune.model.problems.kinds.dense import Dense
 
 RENDERERS = {"sm80": sm80, "sm90": sm90}
 

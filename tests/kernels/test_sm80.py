@@ -14,7 +14,7 @@ from tiletune.kernels.sm80.addressing import shared_tile
 from tiletune.kernels.sm80.plan import Sm80Plan
 from tiletune.kernels.space import Space
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.dense import Dense
+from tiletune.model.problems.kinds.dense import Dense
 
 SM80 = FAMILIES["sm80"]
 SMALL = {"tile_m": 32, "tile_n": 32, "tile_k": 32, "smem_atom": "8x32", "stages": 2}

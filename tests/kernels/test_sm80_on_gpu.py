@@ -1,6 +1,6 @@
 import pytest
 
-from tiletune.model.outcome import Timing
+from tiletune.model.outcomes.outcome import Timing
 
 pytestmark = pytest.mark.gpu
 

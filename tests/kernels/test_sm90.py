@@ -12,8 +12,8 @@ from tiletune.evaluator.compiler import Binary
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.sm90.plan import Sm90Plan
 from tiletune.kernels.space import Space
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.problem import Problem
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.problem import Problem
 
 SM90 = FAMILIES["sm90"]
 SMALL = {"tile_m": 128, "tile_n": 64, "stages": 2}

@@ -9,7 +9,7 @@ from tiletune.evaluator.compiler import compile_source
 from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
-from tiletune.model.kinds.dense import Dense
+from tiletune.model.problems.kinds.dense import Dense
 
 SM90 = FAMILIES["sm90"]
 SMALL = {"tile_m": 128, "tile_n": 64, "tile_k": 128, "stages": 2}

@@ -13,8 +13,8 @@ from tiletune.evaluator.sass import disassemble
 from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
-from tiletune.model.layer import Layer
-from tiletune.model.problem import Problem
+from tiletune.model.problems.layer import Layer
+from tiletune.model.problems.problem import Problem
 from tiletune.runtime.bundle import read_bundle
 
 FAMILY = FAMILIES["sm90_mixed"]

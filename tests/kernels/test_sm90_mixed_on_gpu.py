@@ -4,8 +4,8 @@ import pytest
 
 import tiletune
 from tests.support.exported import ExportedLauncher, build_library
-from tiletune.model.outcome import Timing
-from tiletune.model.problem import Problem
+from tiletune.model.outcomes.outcome import Timing
+from tiletune.model.problems.problem import Problem
 
 pytestmark = pytest.mark.gpu
 

@@ -5,11 +5,11 @@ import math
 import pytest
 from cuda.bindings import driver
 
-from tiletune.cuda import pdl
 from tiletune.cuda.discovery import find_gpus
+from tiletune.cuda.launching import pdl
 from tiletune.evaluator.bench.verifier import check_output
-from tiletune.model.outcome import Timing
-from tiletune.model.problem import Problem
+from tiletune.model.outcomes.outcome import Timing
+from tiletune.model.problems.problem import Problem
 
 pytestmark = pytest.mark.gpu
 

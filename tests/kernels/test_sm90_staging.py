@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.sm90.staging import CHUNK_ROWS, plan_staging
-from tiletune.model.kinds.dense import Dense
+from tiletune.model.problems.kinds.dense import Dense
 
 SM90 = FAMILIES["sm90"]
 WIDTHS = st.integers(1, 32).map(lambda n: 8 * n)

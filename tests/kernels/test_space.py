@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from tiletune.cute.rules import validate
 from tiletune.kernels import FAMILIES, families_for
 from tiletune.kernels.space import Space
-from tiletune.model.config import LATER_KNOBS, make_config
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import LATER_KNOBS, make_config
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.problem import Problem
 
 SM90 = FAMILIES["sm90"]
 SPACE = Space.of(SM90, {})

@@ -4,8 +4,8 @@ import pytest
 
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.tile_order import simplest_order
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.problem import Problem
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.problem import Problem
 
 SM90 = FAMILIES["sm90"]
 

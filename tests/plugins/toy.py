@@ -14,11 +14,11 @@ from tiletune.evaluator.backends.backend import Backend, Loaded
 from tiletune.evaluator.compiler import Binary
 from tiletune.kernels.family import Family
 from tiletune.kernels.knobs import choice_knob, count_knob
-from tiletune.model.finding import Finding
-from tiletune.model.kernel import ExplicitLaunch, digest
-from tiletune.model.operand import Operand
-from tiletune.model.operation import Operation, option
-from tiletune.model.outcome import Build, Failure, Status
+from tiletune.model.kernels.kernel import ExplicitLaunch, digest
+from tiletune.model.outcomes.finding import Finding
+from tiletune.model.outcomes.outcome import Build, Failure, Status
+from tiletune.model.problems.operand import Operand
+from tiletune.model.problems.operation import Operation, option
 
 
 @dataclass(frozen=True, kw_only=True)

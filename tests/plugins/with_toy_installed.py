@@ -13,7 +13,7 @@ from tests.plugins.toy import FAMILY
 from tests.release.answers import Client
 from tests.support import numpy_gpu, stand_in
 from tiletune.evaluator.workers.cluster import edition
-from tiletune.model.outcome import Timing
+from tiletune.model.outcomes.outcome import Timing
 
 SHAPE, PROBLEM = "20x16", {"kind": "moving_sum", "window": 5}
 FLAGS = ("--shape", SHAPE, "--kind", "moving_sum", "--window", 5)

@@ -7,7 +7,7 @@ import pytest
 import tiletune
 from tests.support.stand_in import STAND_IN
 from tests.support.store import SHAPE, SM90, made_up_job
-from tiletune.model.outcome import Failure, Status
+from tiletune.model.outcomes.outcome import Failure, Status
 
 A, B, C, D = (SM90.config(cta_group=group) for group in (1, 2, 3, 4))
 

@@ -9,7 +9,7 @@ from tests.support.stand_in import STAND_IN
 from tests.support.store import FAULT, SHAPE, SM90, made_up_job
 from tiletune.db.engine.location import SHIPPED
 from tiletune.model.gpu import GpuModel
-from tiletune.model.outcome import Status
+from tiletune.model.outcomes.outcome import Status
 from tiletune.results.comparison import compare
 
 FAST, SLOW, UNRACED, CRASHED, ELSEWHERE = (SM90.config(stages=n) for n in range(2, 7))

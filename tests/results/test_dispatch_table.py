@@ -8,8 +8,8 @@ from tests.support.stand_in import STAND_IN
 from tests.support.store import FAULT, SM90, made_up_job
 from tiletune.db.engine.database import reading
 from tiletune.db.queries.outcomes import Outcomes
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.layer import MAX_TOKENS, Layer, TokenRange
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.layer import MAX_TOKENS, Layer, TokenRange
 from tiletune.results.dispatch_table import DispatchTable, FinalTimes
 
 LAYER = Layer(4096, 4096, Dense())

@@ -5,7 +5,7 @@ from benchmarks import ship_results
 from tests.support import spare_workers, stand_in
 from tests.support.store import SM90, made_up_job
 from tiletune.db.engine import location
-from tiletune.results import verified_cubins
+from tiletune.results.validity import verified_cubins
 
 OLD_WINNER = SM90.config(tile_m=64, tile_n=64, atom_layout="1x1x1")
 

@@ -13,7 +13,7 @@ from tiletune.db.engine.location import SHIPPED
 from tiletune.db.schema import tables
 from tiletune.kernels import FAMILIES
 from tiletune.model.errors import InputError, NotFoundError
-from tiletune.results import verified_cubins
+from tiletune.results.validity import verified_cubins
 
 WINNER = SM90.config(tile_m=64, tile_n=32, atom_layout="1x1x1", stages=8)
 OTHER = SM90.config(tile_n=128)

@@ -11,7 +11,7 @@ from tests.support.store import FAULT, SHAPE, SM90, made_up_job
 from tiletune.db.engine.database import reading
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.queries.timed_scopes import timed_scopes
-from tiletune.model.outcome import Status
+from tiletune.model.outcomes.outcome import Status
 from tiletune.results import winners as winners_module
 from tiletune.results.failures import neighbours
 from tiletune.results.ranking import ranking_down_to, ranking_with_stale

@@ -4,7 +4,7 @@ import tiletune
 from tests.support.store import FAULT, SHAPE, SM90, made_up_job
 from tiletune.db.engine.database import reading
 from tiletune.db.queries.outcomes import Outcomes
-from tiletune.model.outcome import RUN_FAILURE_STATUSES, Failure, Status
+from tiletune.model.outcomes.outcome import RUN_FAILURE_STATUSES, Failure, Status
 
 A, B, C, D, E = (SM90.config(cta_group=group) for group in range(1, 6))
 

@@ -9,8 +9,8 @@ import tiletune
 from tests.support.stand_in import STAND_IN
 from tests.support.store import SM90, made_up_job
 from tiletune.cuda.discovery import NoGpuError
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.layer import KernelRange, Layer
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.layer import KernelRange, Layer
 from tiletune.runtime.bundle import BuiltKernel, Bundle, Table, read_bundle, write_bundle
 
 CONFIG = SM90.config(tile_m=64, tile_n=64, atom_layout="1x1x1", split_k=2)

@@ -7,8 +7,9 @@ import pytest
 
 import tiletune
 from tests.support.stand_in import STAND_IN
-from tiletune.cuda.cublas_library import CublasError
-from tiletune.runtime import device, plans
+from tiletune.cuda.baselines.cublas_library import CublasError
+from tiletune.runtime import device
+from tiletune.runtime.products import plans
 
 torch = pytest.importorskip("torch")
 

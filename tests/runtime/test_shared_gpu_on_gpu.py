@@ -9,7 +9,7 @@ import pytest
 from cuda.bindings import driver
 
 import tiletune
-from tiletune.cuda.driver_calls import checked
+from tiletune.cuda.launching.driver_calls import checked
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.gpu

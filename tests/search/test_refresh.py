@@ -13,10 +13,10 @@ from tests.support.store import SM90
 from tiletune.evaluator.binary_hash import binary_hash
 from tiletune.evaluator.compiler import compile_source
 from tiletune.kernels.family import todays_fingerprint
-from tiletune.model.kernel import Launch, SourceKernel
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.layer import Layer
-from tiletune.results import verified_cubins, versions
+from tiletune.model.kernels.kernel import Launch, SourceKernel
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.layer import Layer
+from tiletune.results.validity import verified_cubins, versions
 from tiletune.runtime.sources import DatabaseSource
 
 SHAPE, LAYER = "64x256x256", Layer(256, 256, Dense())

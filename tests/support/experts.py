@@ -5,10 +5,10 @@ import math
 import torch
 
 import tiletune
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator.compiler import compile_source
 from tiletune.kernels import families_for
-from tiletune.model.layer import KernelRange, Layer
+from tiletune.model.problems.layer import KernelRange, Layer
 from tiletune.runtime import device
 from tiletune.runtime.bundle import BuiltKernel, Bundle, Table, write_bundle
 

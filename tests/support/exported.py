@@ -4,7 +4,7 @@ import ctypes
 import subprocess
 from pathlib import Path
 
-from tiletune.cuda.toolchain import cute_folders, find_nvcc
+from tiletune.cuda.compiling.toolchain import cute_folders, find_nvcc
 
 
 def build_library(library, sources, flags=()):

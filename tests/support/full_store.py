@@ -9,9 +9,9 @@ from tests.support.store import SM90, made_up_job
 from tiletune.db.engine.database import reading, writing
 from tiletune.db.records import Scope, Stored, StoredKernel
 from tiletune.db.schema import tables
-from tiletune.model.config import Config
 from tiletune.model.gpu import Conditions
-from tiletune.model.outcome import Build, Failure, Final, Status, Timing
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.outcome import Build, Failure, Final, Status, Timing
 
 A, B, C, D = (SM90.config(cta_group=group) for group in (1, 2, 3, 4))
 TOO_DEEP = SM90.config(stages=30)

@@ -14,7 +14,7 @@ from scipy.special import ndtr
 from tiletune.evaluator.bench.inputs.harness import Harness
 from tiletune.evaluator.bench.inputs.matrix import numpy_type
 from tiletune.evaluator.bench.spacer import SpacerKernel
-from tiletune.model.array_types import ARRAY_TYPES
+from tiletune.model.kernels.array_types import ARRAY_TYPES
 
 SUCCESS = driver.CUresult.CUDA_SUCCESS
 _TYPES = [numpy_type(dtype) for dtype in ARRAY_TYPES]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from tiletune.kernels.family import Family
 from tiletune.kernels.knobs import choice_knob
-from tiletune.model.description import Description
-from tiletune.model.kernel import Extent, Launch, Pointer, SourceKernel
+from tiletune.model.kernels.description import Description
+from tiletune.model.kernels.kernel import Extent, Launch, Pointer, SourceKernel
 
 DEFECTS = {
     "illegal_address": "fault",

@@ -14,11 +14,11 @@ from zlib import crc32
 from tiletune.evaluator.workers import cluster
 from tiletune.kernels.family import Family
 from tiletune.kernels.knobs import choice_knob, count_knob
-from tiletune.model.description import Description
 from tiletune.model.gpu import Conditions, Gpu, GpuModel
-from tiletune.model.kernel import ExplicitLaunch, Launch, SourceKernel
-from tiletune.model.outcome import Failure, Final, Status, Timing
-from tiletune.model.python_kernel import PythonLaunch
+from tiletune.model.kernels.description import Description
+from tiletune.model.kernels.kernel import ExplicitLaunch, Launch, SourceKernel
+from tiletune.model.kernels.python_kernel import PythonLaunch
+from tiletune.model.outcomes.outcome import Failure, Final, Status, Timing
 
 STAND_IN = Gpu(
     "stand-in-0", GpuModel("Stand-in GPU", 4, 4000, 1000), "sm90", 8 * 1024**3, 1024**2, "no driver"

@@ -15,9 +15,9 @@ from tiletune.db.writes.writer import JobWriter
 from tiletune.evaluator.screening import screen
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
-from tiletune.model.outcome import Build, Failure, Final, Status, Timing
-from tiletune.model.problem import Problem
-from tiletune.model.rejections import Rejections
+from tiletune.model.outcomes.outcome import Build, Failure, Final, Status, Timing
+from tiletune.model.outcomes.rejections import Rejections
+from tiletune.model.problems.problem import Problem
 
 SM90 = FAMILIES["sm90"]
 SHAPE = "512x512x512"

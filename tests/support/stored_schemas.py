@@ -15,12 +15,12 @@ from tests.support.postgres import find_binaries, running_postgres
 from tests.support.store import FAULT, SHAPE, STAND_IN, made_up_job
 from tiletune.db.records import Scope, Stored, StoredKernel
 from tiletune.db.schema import tables
-from tiletune.model.config import Config, make_config
 from tiletune.model.gpu import Conditions
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.outcome import Build, Failure, Final, Rejection, Status, Timing
-from tiletune.model.problem import Problem
-from tiletune.model.rejections import Rejections
+from tiletune.model.kernels.config import Config, make_config
+from tiletune.model.outcomes.outcome import Build, Failure, Final, Rejection, Status, Timing
+from tiletune.model.outcomes.rejections import Rejections
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.problem import Problem
 
 FOLDER = Path(__file__).parents[1] / "db/schema/stored"
 KERNEL = "made_up.py"

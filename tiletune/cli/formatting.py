@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tiletune.cli.output import new_table, print_indented, stdout
-from tiletune.model.config import KnobValue
-from tiletune.model.kinds import baseline_of
-from tiletune.model.speedup import lead_in_words
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.outcomes.speedup import lead_in_words
+from tiletune.model.problems.kinds import baseline_of
 
 if TYPE_CHECKING:
     from tiletune.results.prediction.predicted import Prediction
@@ -19,7 +19,7 @@ def format_config(knobs: Mapping[str, KnobValue]) -> str:
 
 def format_counts(counts: Mapping[str, int]) -> str:
     """Lists the statuses from the last stage (ok) back to the first (rejected)."""
-    from tiletune.model.outcome import Status
+    from tiletune.model.outcomes.outcome import Status
 
     listed = [f"{counts[status]:,} {status}" for status in reversed(Status) if counts.get(status)]
     return ", ".join(listed) or "nothing new"

@@ -14,9 +14,9 @@ from typing import Annotated, Any
 import typer
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds import all_options
-from tiletune.model.objective import TIME
-from tiletune.model.routing import NAMED_ROUTINGS
+from tiletune.model.outcomes.objective import TIME
+from tiletune.model.problems.kinds import all_options
+from tiletune.model.problems.routing import NAMED_ROUTINGS
 
 Command = Callable[..., None]
 

@@ -13,7 +13,7 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from tiletune.model.finding import Finding
+from tiletune.model.outcomes.finding import Finding
 from tiletune.model.text import printable
 
 

@@ -16,7 +16,7 @@ from tiletune.cli.formatting import format_counts
 from tiletune.cli.output import stderr
 
 if TYPE_CHECKING:
-    from tiletune.search.job.report import Progress
+    from tiletune.search.job.progress.report import Progress
 
 _LOG_INTERVAL_S = 10
 

@@ -2,8 +2,8 @@
 
 import re
 
-from tiletune.model import operation
 from tiletune.model.errors import one_of
+from tiletune.model.problems import operation
 
 # For each type: its bits, its name in CuTe, and its other names.
 _TYPES = {

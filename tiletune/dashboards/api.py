@@ -21,9 +21,9 @@ from tiletune.db.engine.database import reading
 from tiletune.db.queries.jobs import read_jobs
 from tiletune.db.queries.outcomes import reading_outcomes
 from tiletune.kernels import FAMILIES
-from tiletune.model.config import KnobValue
 from tiletune.model.errors import NotFoundError
-from tiletune.model.objective import check_objective
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.outcomes.objective import check_objective
 from tiletune.results.best import best, leaderboard
 from tiletune.results.comparison import Comparison, compare
 from tiletune.results.failures.listing import FailedConfig

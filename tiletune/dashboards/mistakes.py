@@ -7,7 +7,7 @@ from typing import Any
 
 from tiletune.db.engine.database import UnusableDatabaseError
 from tiletune.model.errors import InputError
-from tiletune.model.kinds import all_options
+from tiletune.model.problems.kinds import all_options
 
 _FIELDS = {
     "shape",

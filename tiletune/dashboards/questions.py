@@ -8,10 +8,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model,
 from tiletune.dashboards.mistakes import blaming
 from tiletune.db.engine.database import Location
 from tiletune.db.queries.outcomes import Outcomes
-from tiletune.model.kinds import KINDS, all_options
-from tiletune.model.objective import TIME
-from tiletune.model.operation import Option
-from tiletune.model.problem import Variant
+from tiletune.model.outcomes.objective import TIME
+from tiletune.model.problems.kinds import KINDS, all_options
+from tiletune.model.problems.operation import Option
+from tiletune.model.problems.problem import Variant
 from tiletune.results.failures.causes import FailureSearch
 from tiletune.results.failures.knob_filter import KnobFilter
 from tiletune.results.failures.listing import require_job

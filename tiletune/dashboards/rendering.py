@@ -10,8 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from tiletune.model.kernel import digest
-from tiletune.model.kinds import baseline_of
+from tiletune.model.kernels.kernel import digest
+from tiletune.model.problems.kinds import baseline_of
 
 # The URL includes a hash of the files, so that browsers can cache them indefinitely.
 _OWN_FILES = sorted(files("tiletune.dashboards").joinpath("static").iterdir(), key=str)

@@ -31,7 +31,7 @@ from tiletune.evaluator.workers.cluster import parse_address
 from tiletune.model.errors import InputError, TiletuneError, at_least_one
 from tiletune.model.garbage import collecting_seldom
 from tiletune.model.text import printable
-from tiletune.results.versions import cache_fingerprints
+from tiletune.results.validity.versions import cache_fingerprints
 
 _MAX_PORT = 65535
 _REQUESTS_GRACE_S = 5

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tiletune.model.config import Config, KnobValue
 from tiletune.model.gpu import GpuModel
-from tiletune.model.operation import Operation
-from tiletune.model.outcome import Build, Failure, Status, Timing
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config, KnobValue
+from tiletune.model.outcomes.outcome import Build, Failure, Status, Timing
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem
 
 
 def utc_now() -> datetime:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from struct import Struct
 
-from tiletune.cuda.cubin import Cubin
-from tiletune.model.kernel import Compilable, DigestStart
+from tiletune.cuda.compiling.cubin import Cubin
+from tiletune.model.kernels.kernel import Compilable, DigestStart
 
 _SYMBOL = Struct("<I2xH16x")
 _STRING_TABLE, _NOTE, _NO_BITS = 3, 7, 8

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from tiletune.model.finding import Finding
-from tiletune.model.outcome import Build
+from tiletune.model.outcomes.finding import Finding
+from tiletune.model.outcomes.outcome import Build
 
 # A 128x128 tile with good addressing takes about 0.5.
 _MANY_INTEGER_OPS_PER_MMA = 1.5

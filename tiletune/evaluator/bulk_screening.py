@@ -17,10 +17,10 @@ from tiletune.evaluator.screening import as_failure
 from tiletune.kernels.described_space import DescribedSpace, describe_space
 from tiletune.kernels.family import Family
 from tiletune.kernels.space import Space
-from tiletune.model.description import Description
-from tiletune.model.finding import Finding
-from tiletune.model.operation import Operation
-from tiletune.model.rejections import Rejections
+from tiletune.model.kernels.description import Description
+from tiletune.model.outcomes.finding import Finding
+from tiletune.model.outcomes.rejections import Rejections
+from tiletune.model.problems.operation import Operation
 
 Indices = NDArray[np.intp]
 Size = tuple[int, int, int]

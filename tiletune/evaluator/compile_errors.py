@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import PurePath
 
-from tiletune.model.outcome import HOST_FAULT, MISSING_FILE, Failure, Status
+from tiletune.model.outcomes.outcome import HOST_FAULT, MISSING_FILE, Failure, Status
 
 # The linker's messages lack the word "error". Only the summary after them has it.
 _LINK_ERROR = r"undefined (reference|symbol)|multiple definition|\bld(\.\w+)?: cannot "

@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from tiletune.cuda.binary_cache import BinaryCache
-from tiletune.cuda.nvrtc import compiler_version, run_nvrtc, usual_options
+from tiletune.cuda.compiling.binary_cache import BinaryCache
+from tiletune.cuda.compiling.nvrtc import compiler_version, run_nvrtc, usual_options
 from tiletune.evaluator.sass import integer_instructions_per_mma
-from tiletune.model.outcome import Build
-from tiletune.model.version import version_of
+from tiletune.model.kernels.version import version_of
+from tiletune.model.outcomes.outcome import Build
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """A kernel that every healthy GPU runs correctly. It tells a bad GPU from a bad config."""
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.bench.interface import Bench
 from tiletune.evaluator.compiler import compile_source
 from tiletune.kernels import FAMILIES
-from tiletune.model.outcome import Failure
-from tiletune.model.problem import Problem
+from tiletune.model.outcomes.outcome import Failure
+from tiletune.model.problems.problem import Problem
 
 # Just large enough to give every SM a tile.
 _PROBLEM = Problem(2048, 2048, 256)

@@ -10,11 +10,11 @@ from tiletune.evaluator.screening import as_failure, rejection_of, screen
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.family import Family
 from tiletune.kernels.space import Space
-from tiletune.model.config import KnobValue
-from tiletune.model.operation import Operation
-from tiletune.model.outcome import Failure
-from tiletune.model.problem import Problem
-from tiletune.model.rejections import Rejections
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.outcomes.outcome import Failure
+from tiletune.model.outcomes.rejections import Rejections
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem
 
 _SEED_CONFIGS = 16
 

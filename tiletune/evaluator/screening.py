@@ -7,12 +7,12 @@ from functools import lru_cache
 from tiletune.cute.rules import RULES, SIZE_RULES, validate
 from tiletune.kernels.family import Family
 from tiletune.kernels.space import Space
-from tiletune.model.config import Config
-from tiletune.model.description import Description
-from tiletune.model.finding import Finding
-from tiletune.model.operation import Operation
-from tiletune.model.outcome import Failure, Rejection, Status
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.description import Description
+from tiletune.model.outcomes.finding import Finding
+from tiletune.model.outcomes.outcome import Failure, Rejection, Status
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem
 
 
 @dataclass

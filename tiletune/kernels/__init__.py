@@ -10,7 +10,7 @@ from tiletune.kernels.sm90.family import Sm90Family
 from tiletune.kernels.sm90_mixed.family import Sm90MixedFamily
 from tiletune.kernels.user.recorded import RecordedFamily
 from tiletune.model.errors import InputError, one_of
-from tiletune.model.operation import Operation
+from tiletune.model.problems.operation import Operation
 from tiletune.model.registry import Plugins, Registry
 
 if TYPE_CHECKING:

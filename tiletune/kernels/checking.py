@@ -10,10 +10,10 @@ from tiletune.cute.check.builder import without_builder_picks
 from tiletune.cute.check.fields import read_description
 from tiletune.cute.check.verdict import Verdict, check_descriptions, judge
 from tiletune.kernels.space import KnobChoices, chosen_values
-from tiletune.model.description import Description
 from tiletune.model.errors import InputError
-from tiletune.model.finding import Finding
-from tiletune.model.problem import Shape
+from tiletune.model.kernels.description import Description
+from tiletune.model.outcomes.finding import Finding
+from tiletune.model.problems.problem import Shape
 
 if TYPE_CHECKING:
     from tiletune.kernels.user.definition import Kernel

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from tiletune.kernels.family import Family
 from tiletune.kernels.space import Space
-from tiletune.model.config import Config, KnobValue
-from tiletune.model.description import Description
-from tiletune.model.operation import Operation
+from tiletune.model.kernels.config import Config, KnobValue
+from tiletune.model.kernels.description import Description
+from tiletune.model.problems.operation import Operation
 
 # About two seconds of one core.
 MOST_DESCRIPTIONS = 100_000

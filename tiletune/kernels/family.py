@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 from tiletune.db.records import Scope, Stored, StoredKernel
 from tiletune.kernels.source import split_source
-from tiletune.model.config import Config, Knob, KnobValue, make_config
-from tiletune.model.description import Description
 from tiletune.model.errors import InputError
-from tiletune.model.finding import Finding
 from tiletune.model.gpu import GpuModel
-from tiletune.model.kernel import AnyLaunch, Compilable, SourceKernel
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.operation import Operation
-from tiletune.model.problem import Problem
-from tiletune.model.user_kernel import Contract
+from tiletune.model.kernels.config import Config, Knob, KnobValue, make_config
+from tiletune.model.kernels.description import Description
+from tiletune.model.kernels.kernel import AnyLaunch, Compilable, SourceKernel
+from tiletune.model.kernels.user_kernel import Contract
+from tiletune.model.outcomes.finding import Finding
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem
 
 KnobValues = Mapping[str, tuple[KnobValue, ...]]
 Knobs = Mapping[str, KnobValue]

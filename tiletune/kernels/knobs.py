@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from functools import cache, partial
 
-from tiletune.model.config import Knob, KnobValue
 from tiletune.model.errors import InputError, one_of
+from tiletune.model.kernels.config import Knob, KnobValue
 
 # This is far above any GPU's limits. Below it, the rules explain what is wrong with a value.
 MAX_KNOB_VALUE = 4096

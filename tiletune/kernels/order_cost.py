@@ -1,7 +1,7 @@
 """What the rasterization order costs in L2 misses. Every family's cost model has this factor."""
 
 from tiletune.kernels.family import CostFactor, Knobs
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 _MOST_ROWS_READ_ONCE = 384
 # Operands smaller than this stay in L2 in any order.

@@ -6,10 +6,18 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from tiletune.model.config import Config
-from tiletune.model.kernel import Argument, Extent, Factor, Launch, Pointer, Setting, SourceKernel
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.operation import ELEMENT_BYTES, Operation
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.kernel import (
+    Argument,
+    Extent,
+    Factor,
+    Launch,
+    Pointer,
+    Setting,
+    SourceKernel,
+)
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.operation import ELEMENT_BYTES, Operation
 
 # What OUTPUT_PARAMETERS in output.cuh stands for.
 OUTPUT_ARGUMENTS: tuple[Argument, ...] = (

@@ -9,9 +9,9 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from tiletune.kernels.family import Family
-from tiletune.model.config import Config, Knob, KnobValue, index_of, knobs_at
 from tiletune.model.errors import InputError, one_of
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config, Knob, KnobValue, index_of, knobs_at
+from tiletune.model.problems.problem import Problem
 
 if TYPE_CHECKING:
     import numpy as np

@@ -1,6 +1,6 @@
 """When two rasterization orders give every CTA the same tiles."""
 
-from tiletune.model.config import KnobValue
+from tiletune.model.kernels.config import KnobValue
 
 
 def simplest_order(order: KnobValue, group: int, down: int, across: int) -> tuple[KnobValue, int]:

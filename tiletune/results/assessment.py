@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from tiletune.db.records import Scope
 from tiletune.kernels.family import Family
-from tiletune.model.config import Config
-from tiletune.model.kinds import baseline_of
-from tiletune.model.operation import ELEMENT_BYTES
-from tiletune.model.speedup import lead_in_words
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.speedup import lead_in_words
+from tiletune.model.problems.kinds import baseline_of
+from tiletune.model.problems.operation import ELEMENT_BYTES
 from tiletune.results.ranking import Result
 
 # Above these shares, idle SMs and a lower clock are not worth a remark.

@@ -10,13 +10,13 @@ from tiletune.db.queries.outcomes import Outcomes, reading_outcomes
 from tiletune.db.queries.timed_scopes import timed_scopes
 from tiletune.db.records import Scope
 from tiletune.model.errors import InputError, NotFoundError, at_least_one
-from tiletune.model.objective import ENERGY, check_objective
-from tiletune.model.problem import Problem, Shape, Variant
+from tiletune.model.outcomes.objective import ENERGY, check_objective
+from tiletune.model.problems.problem import Problem, Shape, Variant
 from tiletune.results.prediction.predicted import Prediction, predictions
 from tiletune.results.ranking import Result
 from tiletune.results.selection import KernelName, Selection
+from tiletune.results.validity.wrong_results import has_failed
 from tiletune.results.winners import top_results
-from tiletune.results.wrong_results import has_failed
 
 
 def best(

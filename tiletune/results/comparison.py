@@ -8,9 +8,9 @@ from tiletune.db.engine.database import Location
 from tiletune.db.queries.outcomes import Outcomes, reading_outcomes
 from tiletune.db.queries.timed_scopes import scopes_of_config
 from tiletune.db.records import Scope
-from tiletune.model.config import Config, KnobValue
 from tiletune.model.errors import InputError
-from tiletune.model.kinds import baseline_of
+from tiletune.model.kernels.config import Config, KnobValue
+from tiletune.model.problems.kinds import baseline_of
 from tiletune.results.failures.why import Explanation, why
 from tiletune.results.naming import config_by_id
 from tiletune.results.selection import KernelName, Selection, keywords_of

@@ -16,13 +16,13 @@ from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.family import Family
-from tiletune.model.config import Config
 from tiletune.model.gpu import GpuModel
-from tiletune.model.layer import KernelRange, Layer
-from tiletune.model.token_counts import FEWEST_DISTINCT_TOKENS
+from tiletune.model.kernels.config import Config
+from tiletune.model.problems.layer import KernelRange, Layer
+from tiletune.model.problems.token_counts import FEWEST_DISTINCT_TOKENS
 from tiletune.results.ranking import RankedTiming, finalists
-from tiletune.results.versions import is_current
-from tiletune.results.wrong_results import wrong_result
+from tiletune.results.validity.versions import is_current
+from tiletune.results.validity.wrong_results import wrong_result
 
 _STEPS_PER_DOUBLING = 16
 # Wider than a gap, because the latest final at some M may have had other kernels.

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope
-from tiletune.model.objective import ENERGY
+from tiletune.model.outcomes.objective import ENERGY
 from tiletune.results.ranking import RankedTiming, finalists, forbidden_configs, ranking
-from tiletune.results.wrong_results import has_failed
+from tiletune.results.validity.wrong_results import has_failed
 
 
 def has_energy(outcomes: Outcomes, scope: Scope) -> bool:

@@ -9,9 +9,9 @@ from tiletune.db.queries.screenings import configs_starting
 from tiletune.db.records import Scope
 from tiletune.kernels import families_for, family_of
 from tiletune.kernels.space import KnobChoices, chosen_values
-from tiletune.model.config import Config
 from tiletune.model.errors import InputError, NotFoundError
-from tiletune.model.operation import Operation
+from tiletune.model.kernels.config import Config
+from tiletune.model.problems.operation import Operation
 from tiletune.results.selection import Selection
 
 

@@ -16,11 +16,11 @@ from tiletune.db.queries.finals import LatestFinal
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope, StoredMeasurement
 from tiletune.kernels import family_of
-from tiletune.model.config import Config, KnobValue
-from tiletune.model.outcome import OWN_VIOLATIONS, Timing
+from tiletune.model.kernels.config import Config, KnobValue
+from tiletune.model.outcomes.outcome import OWN_VIOLATIONS, Timing
 from tiletune.results.selection import Where
-from tiletune.results.versions import current_by_job, is_current
-from tiletune.results.wrong_results import has_failed, is_voided
+from tiletune.results.validity.versions import current_by_job, is_current
+from tiletune.results.validity.wrong_results import has_failed, is_voided
 
 # Clock drift can change a time in the search by about this factor.
 ENTRY_MARGIN = 1.3

@@ -6,9 +6,9 @@ from tiletune.db.engine.database import Location, database_path
 from tiletune.db.engine.location import SHIPPED
 from tiletune.db.records import Scope, StoredKernel
 from tiletune.kernels.family import Family
-from tiletune.model.config import Config
-from tiletune.model.problem import Problem
-from tiletune.model.settings import format_setting
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.settings import format_setting
+from tiletune.model.problems.problem import Problem
 
 
 def command_for(

@@ -14,9 +14,9 @@ from tiletune.db.records import Scope
 from tiletune.kernels.user.definition import Kernel
 from tiletune.model.errors import InputError, NotFoundError
 from tiletune.model.gpu import GpuModel
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.kinds.opaque import Opaque
-from tiletune.model.problem import Problem, Shape, Variant, parse_shape
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.kinds.opaque import Opaque
+from tiletune.model.problems.problem import Problem, Shape, Variant, parse_shape
 
 # The dense kind's options are fields of every result, as in release 0.1.0.
 _OWN_FIELDS = Dense.options().keys()

@@ -8,12 +8,12 @@ from tiletune.db.engine.database import Location, database_path
 from tiletune.db.engine.location import SHIPPED
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope
-from tiletune.model.config import Config
-from tiletune.model.objective import TIME
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.objective import TIME
 from tiletune.results.energy import ranking_by_energy
 from tiletune.results.ranking import Result, ranking_of_any_age, ranking_with_stale
 from tiletune.results.reproduce import refresh_command
-from tiletune.results.versions import is_current
+from tiletune.results.validity.versions import is_current
 
 # For this many, reading every finalist is quicker than finding the likely winners.
 _FEW_SCOPES = 32

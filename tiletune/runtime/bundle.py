@@ -12,15 +12,15 @@ from dataclasses import asdict, dataclass
 from typing import IO, Any, NamedTuple, get_args
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
-from tiletune.model.chain import Chain, Scratch, Step, StepArgument
-from tiletune.model.config import KnobValue
 from tiletune.model.errors import InputError
-from tiletune.model.kernel import Launch, Reduction
-from tiletune.model.kinds import KINDS
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.kinds.grouped import Grouped
-from tiletune.model.layer import KernelRange, Layer
+from tiletune.model.kernels.chain import Chain, Scratch, Step, StepArgument
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.kernels.kernel import Launch, Reduction
+from tiletune.model.problems.kinds import KINDS
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.kinds.experts import Experts
+from tiletune.model.problems.kinds.grouped import Grouped
+from tiletune.model.problems.layer import KernelRange, Layer
 
 FORMAT_VERSION = 3
 # A bundle of dense layers alone keeps this format, which older releases read.

@@ -3,10 +3,10 @@
 from collections.abc import Hashable
 from typing import Any
 
-from tiletune.model.layer import Layer
+from tiletune.model.problems.layer import Layer
 from tiletune.runtime.arrays.interface import Array, Arrays
-from tiletune.runtime.operands import Terms
 from tiletune.runtime.planner import Decision, decide
+from tiletune.runtime.products.operands import Terms
 from tiletune.runtime.sources import Path, Source, open_source
 
 _MOST_DECISIONS = 2**16

@@ -6,12 +6,12 @@ from functools import cache, cached_property
 
 from cuda.bindings import driver
 
-from tiletune.cuda.chains import ChainFunction
-from tiletune.cuda.cublas_lt import CublasLt
+from tiletune.cuda.baselines.cublas_lt import CublasLt
+from tiletune.cuda.baselines.gate import GateKernels
 from tiletune.cuda.discovery import find_gpus
-from tiletune.cuda.driver_calls import Function, checked
-from tiletune.cuda.gate import GateKernels
-from tiletune.model.chain import Chain
+from tiletune.cuda.launching.chains import ChainFunction
+from tiletune.cuda.launching.driver_calls import Function, checked
+from tiletune.model.kernels.chain import Chain
 from tiletune.runtime.bundle import BuiltKernel
 from tiletune.runtime.workspaces import Workspaces
 

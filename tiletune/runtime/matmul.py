@@ -4,10 +4,10 @@ from tiletune.model.errors import InputError
 from tiletune.runtime.arrays.interface import Array, Arrays
 from tiletune.runtime.arrays.libraries import arrays_of
 from tiletune.runtime.decisions import decision_for
-from tiletune.runtime.operands import terms_of
 from tiletune.runtime.packing.plans import in_packed_order
 from tiletune.runtime.packing.weights import PackedWeights, layer_of
 from tiletune.runtime.planner import Choice, unfused_choice
+from tiletune.runtime.products.operands import terms_of
 
 _libraries: dict[type, Arrays] = {}
 

@@ -6,18 +6,24 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from tiletune.cuda.architectures import ARCHITECTURES
-from tiletune.cuda.cublas_library import DATA_TYPES
+from tiletune.cuda.baselines.cublas_library import DATA_TYPES
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.dense import GATE_TERMS, as_dense
-from tiletune.model.layer import Layer
-from tiletune.model.problem import Problem
+from tiletune.model.problems.kinds.dense import GATE_TERMS, as_dense
+from tiletune.model.problems.layer import Layer
+from tiletune.model.problems.problem import Problem
 from tiletune.runtime.arrays.interface import Array, Arrays
 from tiletune.runtime.device import Device, device_at
-from tiletune.runtime.operands import Terms, Views, as_dequantized, problem_of
 from tiletune.runtime.packing.plans import Dequantizer, DequantizingPlan
-from tiletune.runtime.plans import CallPlan, CublasLtPlan, EmptyPlan, KernelPlan, LibraryPlan
+from tiletune.runtime.products.operands import Terms, Views, as_dequantized, problem_of
+from tiletune.runtime.products.plans import (
+    CallPlan,
+    CublasLtPlan,
+    EmptyPlan,
+    KernelPlan,
+    LibraryPlan,
+)
+from tiletune.runtime.products.unfused import GateKernelPlan, UnfusedPlan
 from tiletune.runtime.sources import Source
-from tiletune.runtime.unfused import GateKernelPlan, UnfusedPlan
 from tiletune.runtime.workspaces import capture_of
 
 # Up to here an FP8 GEMM waits for its weights, so promotion costs less than a tuned kernel gains.
@@ -173,7 +179,7 @@ class _Planner:
         cublas_lt = CublasLtPlan(arrays, self._device, self._views, problem)
         if not arrays.KNOWS_GRAPHS:
             return cublas_lt
-        from tiletune.runtime.torch_fp8 import TorchFp8Plan
+        from tiletune.runtime.products.torch_fp8 import TorchFp8Plan
 
         return TorchFp8Plan(cublas_lt, problem)
 

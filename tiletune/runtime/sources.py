@@ -7,7 +7,7 @@ from typing import Protocol
 from tiletune.cuda.discovery import NoGpuError, find_gpus
 from tiletune.model.errors import InputError
 from tiletune.model.gpu import Gpu, GpuModel
-from tiletune.model.layer import Layer
+from tiletune.model.problems.layer import Layer
 from tiletune.runtime.bundle import Table, read_bundle
 
 Path = str | os.PathLike[str]

@@ -2,20 +2,20 @@
 
 from pathlib import Path
 
-from tiletune.cuda.binary_cache import BinaryCache
-from tiletune.cuda.gate import gate_source
+from tiletune.cuda.baselines.gate import gate_source
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.db.engine.database import Location
 from tiletune.db.engine.location import SHIPPED, locate
 from tiletune.db.queries.outcomes import reading_outcomes
 from tiletune.evaluator.compiler import compile_source
 from tiletune.kernels import FAMILIES
-from tiletune.model.config import Config
 from tiletune.model.errors import InputError
 from tiletune.model.gpu import Gpu
-from tiletune.model.layer import Layer
+from tiletune.model.kernels.config import Config
+from tiletune.model.problems.layer import Layer
 from tiletune.results.dispatch_table import DispatchTable, layers_on
 from tiletune.results.reproduce import command
-from tiletune.results.verified_cubins import verified_cubin
+from tiletune.results.validity.verified_cubins import verified_cubin
 from tiletune.runtime.bundle import BuiltKernel, Table
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from cuda.bindings import driver
 
-from tiletune.cuda.driver_calls import checked
+from tiletune.cuda.launching.driver_calls import checked
 from tiletune.runtime.arrays.interface import Array, Arrays
 
 # Two of the 20 MiB blocks by which PyTorch grows a pool.

@@ -12,9 +12,9 @@ from tiletune.kernels.engines.engine import Engine, ExpertLayer, Settings, entri
 from tiletune.kernels.engines.family import EngineFamily
 from tiletune.model.errors import InputError, at_least_one
 from tiletune.model.files import replacing
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.problem import parse_shape
-from tiletune.search.job.report import JobReport, Progress
+from tiletune.model.problems.kinds.experts import Experts
+from tiletune.model.problems.problem import parse_shape
+from tiletune.search.job.progress.report import JobReport, Progress
 from tiletune.search.tune import tune
 from tiletune.workloads.reading import shapes
 

@@ -10,7 +10,7 @@ from tiletune.kernels import FAMILIES
 from tiletune.kernels.family import Family
 from tiletune.kernels.user.loading import KernelSource, load_family
 from tiletune.model.errors import NotFoundError
-from tiletune.search.job.report import JobReport, Progress
+from tiletune.search.job.progress.report import JobReport, Progress
 from tiletune.search.job.spec.job_spec import JobSpec, Size
 from tiletune.search.job.spec.resolved_job import ResolvedJob, resolve
 

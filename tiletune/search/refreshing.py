@@ -10,16 +10,16 @@ from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope
 from tiletune.evaluator.compiler import Binary
 from tiletune.evaluator.screening import rejection_of
-from tiletune.model.config import Config
 from tiletune.model.errors import TiletuneError
-from tiletune.model.outcome import Failure
-from tiletune.model.version import is_of_binary, names_binary
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.version import is_of_binary, names_binary
+from tiletune.model.outcomes.outcome import Failure
 from tiletune.results.energy import has_energy, ranking_for
 from tiletune.results.ranking import finalists, ranking_of_any_age
-from tiletune.results.wrong_results import has_failed, wrong_result
+from tiletune.results.validity.wrong_results import has_failed, wrong_result
 from tiletune.search.job.all_sizes import record_family
 from tiletune.search.job.finals.benchmark import record_benchmark, start_benchmark
-from tiletune.search.job.report import ShapeReport
+from tiletune.search.job.progress.report import ShapeReport
 from tiletune.search.job.running_job import RunningJob
 
 LEADERS = 8

@@ -10,13 +10,13 @@ from optuna.trial import TrialState
 from tiletune.db.engine.database import Location
 from tiletune.db.queries.outcomes import reading_outcomes
 from tiletune.db.records import Scope, Stored, StoredFailure, StoredMeasurement
-from tiletune.model.config import KnobValue
 from tiletune.model.errors import InputError, NotFoundError
-from tiletune.model.outcome import Status
-from tiletune.model.problem import Shape, parse_shape
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.outcomes.outcome import Status
+from tiletune.model.problems.problem import Shape, parse_shape
 from tiletune.results.jobs import find_job
 from tiletune.results.selection import Selection
-from tiletune.results.wrong_results import wrong_result_against
+from tiletune.results.validity.wrong_results import wrong_result_against
 from tiletune.search.strategies.samplers import distribution_of
 from tiletune.search.strategies.study import quiet_optuna, trial_attributes
 

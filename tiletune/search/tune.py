@@ -16,9 +16,9 @@ from tiletune.kernels.family import Family
 from tiletune.kernels.space import KnobChoices
 from tiletune.kernels.user.loading import KernelSource
 from tiletune.model.errors import InputError, TiletuneError
-from tiletune.model.problem import Shape, Variant
+from tiletune.model.problems.problem import Shape, Variant
 from tiletune.results.jobs import find_job, state_of
-from tiletune.search.job.report import JobReport, Progress
+from tiletune.search.job.progress.report import JobReport, Progress
 from tiletune.search.job.spec.job_spec import JobSpec, Size
 from tiletune.search.job.spec.resolved_job import resolve
 from tiletune.search.job.spec.target import as_before

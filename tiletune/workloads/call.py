@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tiletune.model.operation import OUTPUT_DTYPES
+from tiletune.model.problems.operation import OUTPUT_DTYPES
 
 
 class Call(NamedTuple):

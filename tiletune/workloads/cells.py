@@ -3,7 +3,7 @@
 import re
 
 from tiletune.model.errors import InputError
-from tiletune.model.operation import parse_dtype
+from tiletune.model.problems.operation import parse_dtype
 
 _TYPE_SPELLINGS = {
     "f16": "h half float16 fp16",

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from tiletune.model.errors import InputError, at_least_one
-from tiletune.model.layer import TokenRange
+from tiletune.model.problems.layer import TokenRange
 from tiletune.workloads.lists.any_tokens import at_tokens, is_layer_list
 from tiletune.workloads.lists.csv_list import read_csv_list
 from tiletune.workloads.lists.json_list import is_json, load_documents, read_json_list

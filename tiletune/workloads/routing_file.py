@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tiletune.model.errors import InputError
-from tiletune.model.routing import parse_routing
+from tiletune.model.problems.routing import parse_routing
 
 MAX_FILE_BYTES = 16_000_000
 

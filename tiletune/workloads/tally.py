@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds import why_left_out
-from tiletune.model.kinds.dense import GATE_TERMS, SCALE_TERMS, as_dense, parse_epilogue
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.operation import OUTPUT_DTYPES
-from tiletune.model.problem import Problem, Variant
-from tiletune.model.routing import parse_routing
+from tiletune.model.problems.kinds import why_left_out
+from tiletune.model.problems.kinds.dense import GATE_TERMS, SCALE_TERMS, as_dense, parse_epilogue
+from tiletune.model.problems.kinds.experts import Experts
+from tiletune.model.problems.operation import OUTPUT_DTYPES
+from tiletune.model.problems.problem import Problem, Variant
+from tiletune.model.problems.routing import parse_routing
 from tiletune.workloads.call import Call, LeftOutError
 from tiletune.workloads.workload import Entry, Workload, entry_of
 

@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tiletune.model.kinds import LISTED_KINDS
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.layer import TokenRange
-from tiletune.model.problem import Problem
+from tiletune.model.problems.kinds import LISTED_KINDS
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.layer import TokenRange
+from tiletune.model.problems.problem import Problem
 
 
 @dataclass(frozen=True)

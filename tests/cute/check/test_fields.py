@@ -2,7 +2,7 @@ import pytest
 
 import tiletune
 from tiletune.cute.check.fields import read_description, write_description
-from tiletune.model.description import PerOperand
+from tiletune.model.kernels.description import PerOperand
 
 WGMMA = "SM90_64x64x16_F32F16F16_SS"
 MN_MAJOR_B = f"{WGMMA}<GMMA::Major::K, GMMA::Major::MN>"

@@ -21,8 +21,8 @@ from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.schema import tables
 from tiletune.db.writes.rows import scope_id
 from tiletune.kernels import FAMILIES
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.kinds.opaque import Opaque
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.kinds.opaque import Opaque
 
 REVISIONS = [script.revision for script in ScriptDirectory(revisions.SCRIPTS).walk_revisions()]
 

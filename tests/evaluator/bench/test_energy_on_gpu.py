@@ -4,7 +4,7 @@ import pytest
 
 from tiletune.cuda.discovery import find_gpus
 from tiletune.cuda.monitor import Monitor
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 

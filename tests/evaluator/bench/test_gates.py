@@ -13,7 +13,7 @@ from tests.support import numpy_gpu
 from tests.support.stand_in import STAND_IN
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.evaluator.bench.verifier import check_output
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 ACTIVATIONS = {
     "swiglu": lambda x: x * expit(x),

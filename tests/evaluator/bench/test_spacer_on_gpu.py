@@ -3,7 +3,7 @@ from statistics import median
 import pytest
 
 from tiletune.evaluator.bench.timer import time_interleaved
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 

@@ -7,7 +7,7 @@ import pytest
 from tests.support.stand_in import STAND_IN, uuid_of
 from tiletune.evaluator.workers import gpu_process
 from tiletune.evaluator.workers.gpu_process import GpuProcess, Setup, slow_imports
-from tiletune.model.user_kernel import ArrayContract, GemmContract
+from tiletune.model.kernels.user_kernel import ArrayContract, GemmContract
 
 
 def test_slow_imports_come_after_the_choice_of_gpu_and_before_its_lock(monkeypatch, tmp_path):

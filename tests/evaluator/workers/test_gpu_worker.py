@@ -7,8 +7,8 @@ import pytest
 from tests.support.stand_in import STAND_IN
 from tiletune.evaluator.workers.gpu_worker import GpuContext, GpuWorker
 from tiletune.evaluator.workers.remote import DeadlineError
-from tiletune.model.outcome import Status, Timing
-from tiletune.model.problem import Problem
+from tiletune.model.outcomes.outcome import Status, Timing
+from tiletune.model.problems.problem import Problem
 
 
 @pytest.mark.parametrize("hanging", [0, 9, 15])

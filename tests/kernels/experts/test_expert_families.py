@@ -14,8 +14,8 @@ from tiletune.evaluator.backends import compile_kernel
 from tiletune.evaluator.screening import rejection_of, screen
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
-from tiletune.model.chain import evaluate
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.chain import evaluate
+from tiletune.model.problems.problem import Problem
 from tiletune.search.strategies.candidates import Candidates
 from tiletune.search.strategies.opening import opening_of
 

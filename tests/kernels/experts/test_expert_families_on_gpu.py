@@ -8,8 +8,8 @@ from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.compiler import compile_source
 from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels import families_for
-from tiletune.model.outcome import Status, Timing
-from tiletune.model.problem import Problem
+from tiletune.model.outcomes.outcome import Status, Timing
+from tiletune.model.problems.problem import Problem
 
 pytestmark = pytest.mark.gpu
 

@@ -12,7 +12,7 @@ from tests.support.stand_in import STAND_IN
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.kernels.user.loading import load_family
-from tiletune.model.outcome import Timing
+from tiletune.model.outcomes.outcome import Timing
 
 TRANSPOSE = (c_int64, c_int64, c_int32, c_int32)
 

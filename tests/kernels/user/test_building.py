@@ -10,7 +10,7 @@ import tiletune
 from tiletune.evaluator.backends import compile_kernel
 from tiletune.evaluator.backends.host_function import HostFunction
 from tiletune.kernels.user.loading import load_family
-from tiletune.model.outcome import LaunchError
+from tiletune.model.outcomes.outcome import LaunchError
 
 HOST_SOURCE = """\
 #include <cassert>

@@ -16,7 +16,7 @@ from tiletune.evaluator.backends import project_launcher
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.bench.cupy_bench import CupyBench
 from tiletune.kernels.user.loading import load_family
-from tiletune.model.outcome import Timing
+from tiletune.model.outcomes.outcome import Timing
 from tiletune.search.job.spec.job_spec import JobSpec, Size
 from tiletune.search.job.spec.resolved_job import resolve
 

@@ -9,7 +9,7 @@ import pytest
 import tiletune
 from tests.support import spare_workers, stand_in
 from tests.support.stand_in import runs_in
-from tiletune.cuda.toolchain import find_nvcc
+from tiletune.cuda.compiling.toolchain import find_nvcc
 from tiletune.kernels.user.loading import load_family
 
 # To the stand-in, the grid is the time, and the block says how to act.

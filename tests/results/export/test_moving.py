@@ -12,7 +12,7 @@ from tiletune.db.queries.job_queue import unfinished_jobs
 from tiletune.db.schema import tables
 from tiletune.db.writes.job_control import add_job, claim_job, end_job
 from tiletune.db.writes.writer import JobWriter
-from tiletune.model.outcome import Failure, Status
+from tiletune.model.outcomes.outcome import Failure, Status
 
 
 def times(db):

@@ -9,7 +9,7 @@ import tiletune
 from tests.support.full_store import FAULT, TOO_DEEP, USERS, A, B, C, D
 from tests.support.store import SHAPE, made_up_job
 from tiletune.db.queries.outcomes import reading_outcomes
-from tiletune.model.outcome import Failure, Status
+from tiletune.model.outcomes.outcome import Failure, Status
 from tiletune.results.export.choice import ResultFilter
 from tiletune.results.export.csv_export import write_csv
 from tiletune.results.selection import Selection

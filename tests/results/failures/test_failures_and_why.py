@@ -2,7 +2,7 @@ import pytest
 
 import tiletune
 from tests.support.store import SHAPE, SM90, made_up_job
-from tiletune.model.outcome import Failure, Status
+from tiletune.model.outcomes.outcome import Failure, Status
 
 SOUND, FAULTY, UNRUN = (SM90.config(cta_group=group) for group in (1, 2, 3))
 TOO_DEEP = SM90.config(stages=8)

@@ -12,10 +12,10 @@ from tiletune.cute import rules
 from tiletune.db.records import StoredKernel
 from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels.space import Space
-from tiletune.model.config import make_config
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.outcome import Build, Failure, Rejection, Status, Timing
-from tiletune.model.rejections import Rejections
+from tiletune.model.kernels.config import make_config
+from tiletune.model.outcomes.outcome import Build, Failure, Rejection, Status, Timing
+from tiletune.model.outcomes.rejections import Rejections
+from tiletune.model.problems.kinds.dense import Dense
 
 TOO_DEEP, SOUND = SM90.config(stages=9), SM90.config(stages=3)
 CHOICES = {

@@ -10,8 +10,8 @@ from tests.support.stand_in import STAND_IN
 from tests.support.store import SM90, made_up_job
 from tiletune.cute.rules import validate
 from tiletune.kernels import FAMILIES
-from tiletune.model.outcome import Failure, Status
-from tiletune.model.problem import Problem
+from tiletune.model.outcomes.outcome import Failure, Status
+from tiletune.model.problems.problem import Problem
 from tiletune.results.prediction.prediction import likeness, predict
 
 TUNED = Problem(4096, 4096, 4096)

@@ -6,7 +6,7 @@ import pytest
 from cuda.bindings import driver
 
 import tiletune
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 torch = pytest.importorskip("torch")
 

@@ -4,12 +4,12 @@ import pytest
 
 import tiletune
 from tiletune import InputError
-from tiletune.model.kinds.experts import ACTIVATIONS
+from tiletune.model.problems.kinds.experts import ACTIVATIONS
 
 torch = pytest.importorskip("torch")
 
 from tests.support.experts import ROUTINGS, assert_close, expected, layer, routing  # noqa: E402
-from tiletune.cuda import torch_experts  # noqa: E402
+from tiletune.cuda.baselines import torch_experts  # noqa: E402
 
 
 @pytest.mark.parametrize("tokens", [1, 3, 50])

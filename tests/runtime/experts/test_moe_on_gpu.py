@@ -3,7 +3,7 @@
 import pytest
 
 import tiletune
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 from tiletune.runtime.experts.arguments import LayerArrays, layer_problem
 
 torch = pytest.importorskip("torch")

@@ -94,7 +94,7 @@ def asked(monkeypatch):
     """Counts the problems that reach the planner, as text."""
     pytest.importorskip("torch")
     from tiletune.runtime.integrations import pytorch
-    from tiletune.runtime.operands import Views, problem_of
+    from tiletune.runtime.products.operands import Views, problem_of
 
     problems, decide = Counter(), pytorch.decision_for
 

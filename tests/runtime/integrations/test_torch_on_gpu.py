@@ -208,7 +208,7 @@ def test_a_process_with_a_bundle_needs_no_database_or_compiler(crown, db, tmp_pa
 import sys, torch, tiletune
 x, w = (torch.ones(rows, {K}, device="cuda", dtype=torch.bfloat16) for rows in (5, {N}))
 print(tiletune.which_kernel(x, w).runs, tiletune.matmul(x, w).unique().item())
-print({{"ray", "optuna", "sqlalchemy", "tiletune.cuda.nvrtc"}} & set(sys.modules))
+print({{"ray", "optuna", "sqlalchemy", "tiletune.cuda.compiling.nvrtc"}} & set(sys.modules))
 """
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ran.stdout.split() == ["tiletune", "2048.0", "set()"], ran.stderr

@@ -179,8 +179,8 @@ def as_on_gpu(monkeypatch):
     """With nothing tuned and no cuBLASLt, FP8 is multiplied by PyTorch."""
     from tests.support import stand_in_driver
     from tiletune.model.errors import NotFoundError
-    from tiletune.runtime import plans
     from tiletune.runtime.integrations import layers
+    from tiletune.runtime.products import plans
 
     def refuse(*_):
         raise NotFoundError("there is no cuBLASLt here")

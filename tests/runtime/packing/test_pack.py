@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tiletune
-from tiletune.model.packed_layout import PackedLayout, Unpacked
+from tiletune.model.problems.packed_layout import PackedLayout, Unpacked
 
 torch = pytest.importorskip("torch")
 four_bit = pytest.importorskip("tests.support.four_bit")

@@ -10,7 +10,7 @@ from tiletune.cuda.discovery import find_gpus
 from tiletune.evaluator.compiler import compile_source
 from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels import FAMILIES
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 torch = pytest.importorskip("torch")
 four_bit = pytest.importorskip("tests.support.four_bit")

@@ -1,8 +1,8 @@
 import pytest
 
 from tiletune.kernels import FAMILIES
-from tiletune.model.outcome import Status
-from tiletune.model.problem import Problem
+from tiletune.model.outcomes.outcome import Status
+from tiletune.model.problems.problem import Problem
 from tiletune.search.diagnose.ablations import conclude, plan_experiments
 
 

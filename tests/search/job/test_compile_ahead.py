@@ -6,7 +6,7 @@ import pytest
 from tests.support.stand_in import ScriptedFamily
 from tiletune.db.records import Scope
 from tiletune.kernels.space import Space
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 from tiletune.search.job.compile_ahead import CompileAhead
 from tiletune.search.strategies.candidates import Candidates
 

@@ -4,7 +4,7 @@ from tiletune.db.records import Scope
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
 from tiletune.kernels.user.loading import load_family
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 from tiletune.search.job.budgets.forecast import forecast
 from tiletune.search.strategies.candidates import Candidates
 

@@ -7,9 +7,9 @@ import pytest
 from tests.support.stand_in import STAND_IN
 from tests.support.store import SM90
 from tiletune.kernels import FAMILIES
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.layer import Layer, TokenRange
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.kinds.experts import Experts
+from tiletune.model.problems.layer import Layer, TokenRange
 from tiletune.results.dispatch_table import DispatchTable, FinalTimes
 from tiletune.search.job.finals.range_candidates import candidates_in_gaps, candidates_on_ladder
 

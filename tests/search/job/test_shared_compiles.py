@@ -13,7 +13,7 @@ from tiletune.evaluator.compile_errors import host_fault
 from tiletune.evaluator.workers.gpu_worker import GpuWorker
 from tiletune.evaluator.workers.work_queue import WorkQueue
 from tiletune.kernels import FAMILIES
-from tiletune.model.kinds.dense import Dense
+from tiletune.model.problems.kinds.dense import Dense
 from tiletune.search.job.budgets.budget import Budget
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.job.shared_compiles import SharedCompiles

@@ -7,7 +7,7 @@ import pytest
 import tiletune
 from tests.support.stand_in import CUBLAS_US, FINAL_SLOWDOWN, STAND_IN, ScriptedFamily
 from tiletune.kernels import FAMILIES
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 from tiletune.search.job.budgets.time_shares import TimeShares, weigh
 from tiletune.search.job.spec.job_spec import Size
 from tiletune.search.job.spec.target import Target

@@ -10,7 +10,7 @@ from benchmarks import fit_times
 from benchmarks.records import IN_CONTEXT, SUFFIX, WHOLE_SPACES
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 from tiletune.results.prediction.prediction import guesses
 from tiletune.search.replay.recorded_space import RecordedSpace
 from tiletune.search.replay.replay import search

@@ -13,7 +13,7 @@ from optuna.trial import TrialState
 import tiletune
 from tests.release.answers import FILES
 from tests.support.stand_in import ScriptedFamily
-from tiletune.model.outcome import Failure, Status
+from tiletune.model.outcomes.outcome import Failure, Status
 from tiletune.search.replay.recorded_space import KnobsOnly
 from tiletune.search.strategies.candidates import Candidates
 from tiletune.search.strategies.study import ConfigStudy, quiet_optuna

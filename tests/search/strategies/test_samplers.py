@@ -10,8 +10,8 @@ import pytest
 from tiletune.evaluator.screening import screen
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.problem import Problem
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.problem import Problem
 from tiletune.search.strategies.candidates import Candidates
 from tiletune.search.strategies.study import SAMPLERS, ConfigStudy, quiet_optuna
 

@@ -8,7 +8,7 @@ from tests.support.stand_in import ScriptedFamily
 from tiletune.evaluator.backends.python.errors import out_of_shared_memory
 from tiletune.kernels.knobs import count_knob
 from tiletune.kernels.space import Space
-from tiletune.model.outcome import Build
+from tiletune.model.outcomes.outcome import Build
 from tiletune.search.strategies.candidates import Candidates
 from tiletune.search.strategies.shared_memory import SharedMemoryModel
 from tiletune.search.strategies.study import ConfigStudy

@@ -1,7 +1,7 @@
 import pytest
 
 import tiletune
-from tiletune.model.layer import Layer, TokenRange
+from tiletune.model.problems.layer import Layer, TokenRange
 
 torch = pytest.importorskip("torch")
 nn = torch.nn

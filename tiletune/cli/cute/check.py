@@ -8,7 +8,7 @@ import typer
 
 import tiletune
 from tiletune.cli.output import JsonFlag, print_findings, print_indented, print_json, stdout
-from tiletune.model.settings import parse_settings
+from tiletune.model.kernels.settings import parse_settings
 
 if TYPE_CHECKING:
     from tiletune.cute.check.verdict import Verdict

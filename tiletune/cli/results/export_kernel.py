@@ -7,7 +7,7 @@ import typer
 import tiletune
 from tiletune.cli.options import DB, FAMILY, GPU, PROBLEM, OneConfigOption, option, with_options
 from tiletune.cli.output import JsonFlag, print_indented, print_json, stdout
-from tiletune.model.settings import parse_settings
+from tiletune.model.kernels.settings import parse_settings
 
 
 @with_options(

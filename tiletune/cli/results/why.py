@@ -19,8 +19,8 @@ from tiletune.cli.options import (
     with_options,
 )
 from tiletune.cli.output import JsonFlag, print_findings, print_indented, print_json, stdout
-from tiletune.model.finding import Finding
-from tiletune.model.settings import parse_settings
+from tiletune.model.kernels.settings import parse_settings
+from tiletune.model.outcomes.finding import Finding
 
 if TYPE_CHECKING:
     from tiletune.results.failures.why import Explanation

@@ -22,6 +22,6 @@ def init(
 
 def include_path() -> None:
     """Print the folder that holds <tiletune/describe.hpp>."""
-    from tiletune.cuda.toolchain import OWN_HEADERS
+    from tiletune.cuda.compiling.toolchain import OWN_HEADERS
 
     print(OWN_HEADERS)

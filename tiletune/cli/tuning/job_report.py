@@ -7,11 +7,11 @@ import typer
 
 from tiletune.cli.formatting import format_counts, format_energy, print_results
 from tiletune.cli.output import new_table, print_json, stderr, stdout
-from tiletune.model.kinds import baseline_of
+from tiletune.model.problems.kinds import baseline_of
 
 if TYPE_CHECKING:
     from tiletune.results.ranking import Result
-    from tiletune.search.job.report import JobReport, ShapeReport, Total
+    from tiletune.search.job.progress.report import JobReport, ShapeReport, Total
 
 _STOPPED = 130
 _MOST_IN_FULL = 3

@@ -13,8 +13,8 @@ from tiletune.cli.progress import progress_display
 from tiletune.cli.tuning.job_report import end_with
 from tiletune.cli.tuning.shapes import MODEL, MODEL_PROBLEM
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.settings import parse_settings
+from tiletune.model.kernels.settings import parse_settings
+from tiletune.model.problems.kinds.experts import Experts
 
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 

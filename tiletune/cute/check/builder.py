@@ -9,7 +9,7 @@ from tiletune.cute.hardware.pipeline import stage_bytes
 from tiletune.cute.hardware.schedules import BUILDER_WGMMA_N, SCHEDULES, Schedule, resolve
 from tiletune.cute.hardware.umma import UMMA_ARCHS
 from tiletune.cute.rules.rule import Triple, round_up
-from tiletune.model.description import Description
+from tiletune.model.kernels.description import Description
 
 AUTO_STAGES = "StageCountAuto"
 # The carve-out that is the size of the epilogue's shared storage, which is epilogue_bytes.

@@ -41,7 +41,7 @@ from tiletune.cute.rules.layouts import (
     plain_smem_atom,
 )
 from tiletune.cute.rules.rule import OPERANDS, of_operand, round_up
-from tiletune.model.description import Description, PerOperand
+from tiletune.model.kernels.description import Description, PerOperand
 
 # Changing a template argument costs 1. In rising order of cost, the other edits reshape the
 # whole kernel, need new code, change the user's data, or need another kind of kernel.

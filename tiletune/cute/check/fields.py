@@ -22,9 +22,9 @@ from tiletune.cute.hardware.mma_atoms import parse_mma_atom
 from tiletune.cute.hardware.schedules import parse_schedule
 from tiletune.cute.layout.notation import parse_layout
 from tiletune.cute.rules.triton import TRITON
-from tiletune.model.description import Description
 from tiletune.model.errors import InputError
-from tiletune.model.problem import MAX_EXTENT
+from tiletune.model.kernels.description import Description
+from tiletune.model.problems.problem import MAX_EXTENT
 
 MAX_COUNT = 4096
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tiletune.cute.check.fields import read_description
 from tiletune.cute.layout.notation import MAX_CHARACTERS
-from tiletune.model.description import Description
 from tiletune.model.errors import InputError, parse_failure
+from tiletune.model.kernels.description import Description
 
 MAX_FILE_CHARACTERS = 8_000_000
 MAX_DESCRIPTION_CHARACTERS = 2**16

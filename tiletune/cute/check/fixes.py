@@ -16,9 +16,9 @@ from tiletune.cute.check.fields import (
 )
 from tiletune.cute.check.settings import Fields, names_a_setting, settings_between, with_settings
 from tiletune.cute.rules import RULES, validate
-from tiletune.model.description import Description
 from tiletune.model.errors import InputError
-from tiletune.model.finding import Finding
+from tiletune.model.kernels.description import Description
+from tiletune.model.outcomes.finding import Finding
 
 NO_FIX = "none was found that leaves the other fields as they are"
 

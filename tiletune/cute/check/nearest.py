@@ -22,8 +22,8 @@ from tiletune.cute.rules.layouts import (
     plain_smem_atom,
 )
 from tiletune.cute.rules.rule import OPERANDS, Rule, of_operand
-from tiletune.model.description import Description, PerOperand
-from tiletune.model.finding import Finding
+from tiletune.model.kernels.description import Description, PerOperand
+from tiletune.model.outcomes.finding import Finding
 
 # The search is limited by counts, not by time, so every machine gives the same answer.
 _MOST_VISITS = 120

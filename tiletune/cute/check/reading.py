@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tiletune.cute.rules.rule import OPERANDS, of_operand
-from tiletune.model.description import PerOperand
 from tiletune.model.errors import InputError, one_of
+from tiletune.model.kernels.description import PerOperand
 
 Reader = Callable[[object], Any]
 

@@ -10,8 +10,8 @@ from tiletune.cute.layout.layout import Layout
 from tiletune.cute.layout.smem_notation import split_smem_layout
 from tiletune.cute.layout.stage import make_stage, smallest_atom, split_stages
 from tiletune.cute.rules.rule import OPERANDS, Pair, Triple, of_operand
-from tiletune.model.description import PerOperand
 from tiletune.model.errors import InputError
+from tiletune.model.kernels.description import PerOperand
 
 
 class _Buffer(NamedTuple):

@@ -16,8 +16,8 @@ from tiletune.cute.hardware.umma import UMMA_ARCHS
 from tiletune.cute.rules import RULES, validate
 from tiletune.cute.rules.rule import Rule
 from tiletune.cute.rules.triton import TRITON
-from tiletune.model.description import Description
-from tiletune.model.finding import Finding
+from tiletune.model.kernels.description import Description
+from tiletune.model.outcomes.finding import Finding
 
 # If one of these is left out, the kernel is taken not to use the feature.
 _OPTIONAL_FEATURES = {"cluster", "smem_offset", "buffers_sized_by", "val_layout", "schedule"}

@@ -2,8 +2,8 @@
 
 from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.model.gpu import GpuModel
-from tiletune.model.operation import ELEMENT_BYTES
-from tiletune.model.problem import Problem
+from tiletune.model.problems.operation import ELEMENT_BYTES
+from tiletune.model.problems.problem import Problem
 
 
 def peak_tflops(dtype: str, arch: str, gpu: GpuModel) -> float:

@@ -7,7 +7,7 @@ from numbers import Integral
 from tiletune.cute.layout.layout import LayoutError
 from tiletune.cute.layout.notation import parse_integers
 from tiletune.model.errors import InputError
-from tiletune.model.problem import MAX_EXTENT
+from tiletune.model.problems.problem import MAX_EXTENT
 
 Extents = str | Sequence[int]
 

@@ -16,8 +16,8 @@ from tiletune.cute.pictures.ownership import draw_copy, draw_mma
 from tiletune.cute.pictures.panel import DEFAULT_WINDOW, parse_window
 from tiletune.cute.pictures.picture import Picture
 from tiletune.cute.rules.rule import OPERANDS, of_operand
-from tiletune.model.description import Description
 from tiletune.model.errors import InputError, one_of
+from tiletune.model.kernels.description import Description
 
 
 def draw_kernel(

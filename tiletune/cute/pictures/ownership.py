@@ -16,8 +16,8 @@ from tiletune.cute.layout.partition import MATRIX_AXES, TvTiling, make_tiled_cop
 from tiletune.cute.pictures.panel import DEFAULT_WINDOW, Axis, Cell, Panel, make_panel, tint
 from tiletune.cute.pictures.picture import Picture
 from tiletune.cute.rules.tiling import no_such_atom
-from tiletune.model.description import Description
 from tiletune.model.errors import InputError, one_of
+from tiletune.model.kernels.description import Description
 
 MAX_THREAD_VALUES = 2**18
 

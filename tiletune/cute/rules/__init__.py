@@ -2,25 +2,12 @@
 
 from collections.abc import Sequence
 
-from tiletune.cute.rules import (
-    blackwell,
-    builder,
-    built_in,
-    conflicts,
-    copies,
-    ldmatrix,
-    resources,
-    sizes,
-    slicing,
-    smem_layout,
-    tiling,
-    tma,
-    triton,
-)
+from tiletune.cute.rules import blackwell, builder, built_in, resources, sizes, tiling, triton
 from tiletune.cute.rules.batch import apply_rules
+from tiletune.cute.rules.memory import conflicts, copies, ldmatrix, slicing, smem_layout, tma
 from tiletune.cute.rules.rule import Rule
-from tiletune.model.description import Description
-from tiletune.model.finding import Finding
+from tiletune.model.kernels.description import Description
+from tiletune.model.outcomes.finding import Finding
 
 # Stored with each job's rejections. Raise it when a released rule changes its verdicts or goes.
 RULES_VERSION = 4

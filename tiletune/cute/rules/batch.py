@@ -7,8 +7,8 @@ from operator import is_
 from typing import Any, NamedTuple
 
 from tiletune.cute.rules.rule import MEMO_ENTRIES, Rule
-from tiletune.model.description import Description
-from tiletune.model.finding import Finding
+from tiletune.model.kernels.description import Description
+from tiletune.model.outcomes.finding import Finding
 
 # Sorts errors before warnings, and then in the order of RULES.
 Rank = tuple[bool, int]

@@ -15,7 +15,7 @@ from tiletune.cute.hardware.registers import (
 from tiletune.cute.rules.layouts import stage_of
 from tiletune.cute.rules.rule import OPERANDS, Triple, Violation, error, of_operand, warning
 from tiletune.cute.rules.triton import DEFAULT_WARPS, TRITON, triton_overflow
-from tiletune.model.description import PerOperand
+from tiletune.model.kernels.description import PerOperand
 
 
 def _mma_threads(mma_atom: str, atom_layout: Triple, consumer_groups: int) -> int:

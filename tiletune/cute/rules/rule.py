@@ -10,8 +10,8 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
-from tiletune.model.description import Description, PerOperand
-from tiletune.model.finding import Finding, Severity
+from tiletune.model.kernels.description import Description, PerOperand
+from tiletune.model.outcomes.finding import Finding, Severity
 
 Pair = tuple[int, int]
 Triple = tuple[int, int, int]

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from tiletune.dashboards.charts.plot import speed_in_words
 from tiletune.dashboards.views.landscape import HeatCell, HeatMap
-from tiletune.model.config import KnobValue
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.problems.problem import Problem
 
 # The palest shade is at least this much slower than the darkest, so that noise does not stand out.
 _LEAST_SPAN = 0.1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import ceil, floor, log, log10
 from typing import Literal, NamedTuple, Self
 
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 _MOST_TICKS = 7
 

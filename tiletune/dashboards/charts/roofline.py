@@ -7,7 +7,7 @@ from tiletune.cute.hardware.roofline import peak_tflops
 from tiletune.dashboards.charts.plot import Plot, PlotAxis, Point, Series, speed_in_words
 from tiletune.dashboards.views.winners import Winner
 from tiletune.db.records import Scope
-from tiletune.model.kinds import baseline_of
+from tiletune.model.problems.kinds import baseline_of
 
 
 def roofline_chart(rows: Iterable[Winner]) -> Plot | None:

@@ -8,9 +8,9 @@ from tiletune.dashboards.charts.roofline import roofline_chart
 from tiletune.dashboards.pages.page import Page, form_of
 from tiletune.dashboards.views.winners import WinnerQuery, Winners, find_winners, standings
 from tiletune.kernels import FAMILIES
-from tiletune.model.kinds import KINDS
-from tiletune.model.objective import OBJECTIVES
-from tiletune.model.operation import OUTPUT_DTYPES
+from tiletune.model.outcomes.objective import OBJECTIVES
+from tiletune.model.problems.kinds import KINDS
+from tiletune.model.problems.operation import OUTPUT_DTYPES
 from tiletune.results.selection import keywords_of
 
 router = APIRouter()

@@ -11,8 +11,8 @@ from tiletune.db.engine.database import Location
 from tiletune.db.engine.location import SHIPPED
 from tiletune.db.queries.outcomes import reading_outcomes
 from tiletune.db.queries.timed_scopes import scopes_of_config
-from tiletune.model.config import Config
 from tiletune.model.errors import NotFoundError
+from tiletune.model.kernels.config import Config
 from tiletune.results.comparison import figures_of, places_to_compare, side_by_side
 from tiletune.results.failures.why import why
 from tiletune.results.naming import config_by_id, holder_of

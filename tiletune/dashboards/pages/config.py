@@ -15,11 +15,11 @@ from tiletune.db.queries.timed_scopes import scopes_of_config
 from tiletune.db.records import Scope
 from tiletune.kernels import FAMILIES, family_of
 from tiletune.kernels.family import Family
-from tiletune.model.chain import Chain
-from tiletune.model.description import Description
 from tiletune.model.errors import NotFoundError
-from tiletune.model.kernel import Launch
-from tiletune.model.kinds import baseline_of
+from tiletune.model.kernels.chain import Chain
+from tiletune.model.kernels.description import Description
+from tiletune.model.kernels.kernel import Launch
+from tiletune.model.problems.kinds import baseline_of
 from tiletune.results.export.kernel.exporting import source_formats
 from tiletune.results.failures.why import Explanation, why
 from tiletune.results.naming import config_by_id, holder_of

@@ -12,9 +12,9 @@ from tiletune.cute.pictures.banks import draw_banks
 from tiletune.cute.pictures.kernel import draw_kernel
 from tiletune.cute.pictures.picture import Picture
 from tiletune.cute.rules.rule import of_operand
-from tiletune.model.description import Description
 from tiletune.model.errors import InputError
-from tiletune.model.operation import ELEMENT_BYTES
+from tiletune.model.kernels.description import Description
+from tiletune.model.problems.operation import ELEMENT_BYTES
 
 _CORE_MATRIX_BYTES = 16
 _CORE_MATRIX_NOTES = [

@@ -15,11 +15,11 @@ from tiletune.db.queries.jobs import count_jobs
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import StoredFailure
 from tiletune.kernels import FAMILIES
-from tiletune.model.config import KnobValue
-from tiletune.model.kinds import all_options
-from tiletune.model.outcome import FAILURE_STATUSES
-from tiletune.model.problem import SEPARATOR
-from tiletune.model.settings import format_setting
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.kernels.settings import format_setting
+from tiletune.model.outcomes.outcome import FAILURE_STATUSES
+from tiletune.model.problems.kinds import all_options
+from tiletune.model.problems.problem import SEPARATOR
 from tiletune.results.failures.summary import FailureGroup, failure_summary
 
 router = APIRouter()

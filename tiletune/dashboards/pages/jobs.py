@@ -19,7 +19,7 @@ from tiletune.db.queries.timed_scopes import scopes_timed_by
 from tiletune.db.records import Scope, StoredJob, StoredMeasurement
 from tiletune.results.jobs import Job, find_job, state_of
 from tiletune.results.selection import keywords_of
-from tiletune.results.wrong_results import without_voided
+from tiletune.results.validity.wrong_results import without_voided
 
 router = APIRouter()
 

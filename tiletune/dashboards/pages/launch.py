@@ -7,7 +7,7 @@ from tiletune.dashboards.gate import MAX_BODY_BYTES
 from tiletune.dashboards.pages.page import Page
 from tiletune.dashboards.views.kinds import kinds_of_problem, shape_of
 from tiletune.kernels import FAMILIES
-from tiletune.model.objective import OBJECTIVES
+from tiletune.model.outcomes.objective import OBJECTIVES
 from tiletune.search.strategies.strategy import STRATEGIES
 
 router = APIRouter()

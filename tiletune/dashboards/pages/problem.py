@@ -13,7 +13,7 @@ from tiletune.dashboards.views.importance import knob_effects
 from tiletune.dashboards.views.landscape import MAX_TRIALS, heat_map, of_family, read_trials
 from tiletune.db.records import StoredMeasurement
 from tiletune.model.errors import NotFoundError, one_of
-from tiletune.model.kinds import baseline_of
+from tiletune.model.problems.kinds import baseline_of
 from tiletune.results.ranking import ranking_with_stale
 from tiletune.results.selection import keywords_of
 

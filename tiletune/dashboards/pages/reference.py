@@ -10,8 +10,8 @@ from fastapi import APIRouter, Request, Response
 
 from tiletune.dashboards.rendering import render
 from tiletune.dashboards.views.kinds import kinds_of_problem
-from tiletune.model.kinds import all_options
-from tiletune.model.operation import Option
+from tiletune.model.problems.kinds import all_options
+from tiletune.model.problems.operation import Option
 
 router = APIRouter()
 

@@ -14,11 +14,11 @@ from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import KnobChoices, chosen_values
 from tiletune.kernels.user.family import UserFamily
 from tiletune.model.errors import InputError, one_of
-from tiletune.model.kinds import why_left_out
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.objective import TIME, check_objective
-from tiletune.model.problem import Problem, Variant
-from tiletune.model.routing import parse_routing
+from tiletune.model.outcomes.objective import TIME, check_objective
+from tiletune.model.problems.kinds import why_left_out
+from tiletune.model.problems.kinds.experts import Experts
+from tiletune.model.problems.problem import Problem, Variant
+from tiletune.model.problems.routing import parse_routing
 from tiletune.search.job.spec.job_spec import JobSpec, Size
 from tiletune.search.job.spec.resolved_job import MAX_PROBLEMS
 from tiletune.search.strategies.strategy import STRATEGIES

@@ -8,7 +8,7 @@ from tiletune.dashboards.queue.job_request import JobRequest, read_request
 from tiletune.dashboards.service import Service
 from tiletune.evaluator.screening import screen
 from tiletune.kernels.family import Family
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 from tiletune.search.job.budgets.budget import trial_limit
 from tiletune.search.job.spec.resolved_job import ResolvedJob, resolve
 

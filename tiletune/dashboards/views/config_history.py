@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Stored
-from tiletune.model.config import Config
+from tiletune.model.kernels.config import Config
 from tiletune.results.failures.rejections import rejections_of
-from tiletune.results.versions import is_current
-from tiletune.results.wrong_results import wrong_result_against
+from tiletune.results.validity.versions import is_current
+from tiletune.results.validity.wrong_results import wrong_result_against
 
 MAX_EVENTS = 200
 

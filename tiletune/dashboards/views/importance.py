@@ -7,7 +7,7 @@ from math import log
 from statistics import fmean
 
 from tiletune.db.records import Stored
-from tiletune.model.config import KnobValue
+from tiletune.model.kernels.config import KnobValue
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from tiletune.db.queries.jobs import count_by_scope
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope, StoredJob
 from tiletune.db.schema import tables
-from tiletune.model.config import Config
-from tiletune.model.outcome import Failure
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.outcome import Failure
 from tiletune.results.export.choice import with_wider
 from tiletune.results.jobs import Job
 from tiletune.results.ranking import Result, ranking_with_stale

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from inspect import getdoc, getmodule
 from typing import NamedTuple
 
-from tiletune.model.kinds import KINDS, all_options
-from tiletune.model.operation import Operation, Option
+from tiletune.model.problems.kinds import KINDS, all_options
+from tiletune.model.problems.operation import Operation, Option
 
 
 class KindOfProblem(NamedTuple):

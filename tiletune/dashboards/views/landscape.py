@@ -12,12 +12,12 @@ from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope, Stored
 from tiletune.kernels import family_of
 from tiletune.kernels.space import Space
-from tiletune.model.config import Config, KnobValue, make_config
 from tiletune.model.errors import InputError
-from tiletune.model.outcome import Status
+from tiletune.model.kernels.config import Config, KnobValue, make_config
+from tiletune.model.outcomes.outcome import Status
 from tiletune.results.failures.rejections import rejected_in
-from tiletune.results.versions import current_by_job
-from tiletune.results.wrong_results import without_voided
+from tiletune.results.validity.versions import current_by_job
+from tiletune.results.validity.wrong_results import without_voided
 
 # The limit applies to timings and to failures separately.
 MAX_TRIALS = 10_000

@@ -15,7 +15,7 @@ from tiletune.kernels import FAMILIES, family_of
 from tiletune.kernels.family import Family
 from tiletune.kernels.space import Space
 from tiletune.model.errors import InputError
-from tiletune.model.rejections import ENTRY, Rejections
+from tiletune.model.outcomes.rejections import ENTRY, Rejections
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tiletune.db.records import StoredMeasurement
-from tiletune.model.outcome import Status
+from tiletune.model.outcomes.outcome import Status
 
 # For each stage, the statuses of the configs that did not reach it.
 _STAGES = {

@@ -15,9 +15,9 @@ from tiletune.db.queries.outcomes import Outcomes, reading_outcomes
 from tiletune.db.queries.timed_scopes import scopes_with_energy, timed_scopes
 from tiletune.db.records import Scope
 from tiletune.model.errors import NotFoundError
-from tiletune.model.kinds import baseline_of
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.objective import TIME
+from tiletune.model.outcomes.objective import TIME
+from tiletune.model.problems.kinds import baseline_of
+from tiletune.model.problems.kinds.dense import Dense
 from tiletune.results.best import leaderboard
 from tiletune.results.prediction.predicted import Prediction
 from tiletune.results.ranking import Result, Verdict, ranking_of_any_age

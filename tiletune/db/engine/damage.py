@@ -9,8 +9,8 @@ from sqlalchemy import JSON, Column, Connection, select, type_coerce
 from sqlalchemy.types import NullType
 
 from tiletune.db.schema.tables import metadata
-from tiletune.model.config import KnobValue
-from tiletune.model.outcome import Status
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.outcomes.outcome import Status
 
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 

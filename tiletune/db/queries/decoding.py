@@ -10,11 +10,11 @@ from sqlalchemy import Select, Table, select
 
 from tiletune.db.records import Scope, StoredBuild, StoredFailure, StoredMeasurement
 from tiletune.db.schema.tables import configs, explanations, failures
-from tiletune.model.config import LATER_KNOBS, Config, KnobValue
 from tiletune.model.gpu import Conditions, GpuModel
-from tiletune.model.kinds import read_operation
-from tiletune.model.outcome import Build, Failure, Status, Timing
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import LATER_KNOBS, Config, KnobValue
+from tiletune.model.outcomes.outcome import Build, Failure, Status, Timing
+from tiletune.model.problems.kinds import read_operation
+from tiletune.model.problems.problem import Problem
 
 _operation = lru_cache(maxsize=1024)(read_operation)
 

@@ -20,7 +20,7 @@ from tiletune.db.records import Scope, StoredMeasurement
 from tiletune.db.schema import tables
 from tiletune.db.schema.tables import failures, finals, measurements, retimings
 from tiletune.model.gpu import Conditions
-from tiletune.model.outcome import Timing
+from tiletune.model.outcomes.outcome import Timing
 
 Finalist = tuple[StoredMeasurement, Timing]
 

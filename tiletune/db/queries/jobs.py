@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Table, exists, func, select
 
 from tiletune.db.records import StoredJob
 from tiletune.db.schema import tables
-from tiletune.model.outcome import Status
+from tiletune.model.outcomes.outcome import Status
 
 
 def read_jobs(

@@ -28,9 +28,9 @@ from tiletune.db.records import (
 )
 from tiletune.db.schema import tables
 from tiletune.db.schema.tables import builds, configs, failures, measurements
-from tiletune.model.config import Config
-from tiletune.model.outcome import RUN_FAILURE_STATUSES, Status
-from tiletune.model.version import hashes_of
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.version import hashes_of
+from tiletune.model.outcomes.outcome import RUN_FAILURE_STATUSES, Status
 
 Json = dict[str, Any]
 # None stands for all.

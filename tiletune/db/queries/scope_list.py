@@ -10,7 +10,7 @@ from tiletune.db.queries.decoding import scope_of
 from tiletune.db.records import Scope
 from tiletune.db.schema import tables
 from tiletune.model.gpu import GpuModel
-from tiletune.model.operation import Operation
+from tiletune.model.problems.operation import Operation
 
 _MOST_KEPT = 8
 

@@ -13,10 +13,10 @@ from sqlalchemy import Connection, insert, select
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope, StoredFailure
 from tiletune.db.schema.tables import among, screenings
-from tiletune.model.config import LATER_KNOBS, Config
 from tiletune.model.errors import InputError
-from tiletune.model.outcome import Failure, Status
-from tiletune.model.rejections import ENTRY, Rejections
+from tiletune.model.kernels.config import LATER_KNOBS, Config
+from tiletune.model.outcomes.outcome import Failure, Status
+from tiletune.model.outcomes.rejections import ENTRY, Rejections
 
 # Above what the largest space can need, so that a damaged row cannot fill the memory.
 _MAX_UNPACKED_BYTES = 2**30

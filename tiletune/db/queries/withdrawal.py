@@ -19,9 +19,9 @@ from sqlalchemy import (
 
 from tiletune.db.records import StoredJob, utc_now
 from tiletune.db.schema import tables
-from tiletune.model.kernel import DIGEST_LENGTH
-from tiletune.model.outcome import Status
-from tiletune.model.version import binary_of, versions_replaced
+from tiletune.model.kernels.kernel import DIGEST_LENGTH
+from tiletune.model.kernels.version import binary_of, versions_replaced
+from tiletune.model.outcomes.outcome import Status
 
 WITHDRAWN = "withdrawn"
 

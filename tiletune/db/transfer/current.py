@@ -10,8 +10,8 @@ from tiletune.db.queries.withdrawal import is_wrong_result
 from tiletune.db.schema import tables
 from tiletune.db.schema.sections import Row
 from tiletune.db.transfer.jobs import ImportedJobs
-from tiletune.model.outcome import Status
-from tiletune.model.version import binary_of
+from tiletune.model.kernels.version import binary_of
+from tiletune.model.outcomes.outcome import Status
 
 # The columns with an outcome's version, and with its time.
 _COLUMNS = {

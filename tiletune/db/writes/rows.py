@@ -12,8 +12,8 @@ from sqlalchemy.dialects import sqlite
 from tiletune.db.records import Scope
 from tiletune.db.schema import tables
 from tiletune.model.gpu import Conditions, GpuModel
-from tiletune.model.outcome import Failure, Timing
-from tiletune.model.sizes import Sizes
+from tiletune.model.outcomes.outcome import Failure, Timing
+from tiletune.model.problems.sizes import Sizes
 
 Row = Mapping[str, object]
 

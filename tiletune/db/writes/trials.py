@@ -9,9 +9,9 @@ from sqlalchemy import Connection, Table, bindparam, insert, select, update
 from tiletune.db.queries.withdrawal import is_wrong_result
 from tiletune.db.schema import tables
 from tiletune.db.writes.rows import Row, explanation_ids, insert_new
-from tiletune.model.config import Config
-from tiletune.model.outcome import Failure, Status
-from tiletune.model.version import binary_of, versions_replaced
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.version import binary_of, versions_replaced
+from tiletune.model.outcomes.outcome import Failure, Status
 
 # A config, a scope and a binary. It has at most one current outcome.
 Key = tuple[str, int, str]

@@ -21,10 +21,10 @@ from tiletune.db.writes.rows import (
     timing_columns,
 )
 from tiletune.db.writes.trials import PendingRow, write_entries
-from tiletune.model.config import Config
 from tiletune.model.gpu import Gpu
-from tiletune.model.outcome import Build, Failure, Final, Timing
-from tiletune.model.rejections import Rejections
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.outcome import Build, Failure, Final, Timing
+from tiletune.model.outcomes.rejections import Rejections
 
 
 class JobWriter:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator.backends.backend import Backend
 from tiletune.evaluator.backends.nvrtc import NvrtcBackend
 from tiletune.evaluator.backends.project import ProjectBackend
@@ -12,8 +12,8 @@ from tiletune.evaluator.backends.python.triton import TritonBackend
 from tiletune.evaluator.compile_errors import host_fault
 from tiletune.evaluator.compiler import Binary
 from tiletune.model.errors import one_of
-from tiletune.model.kernel import Compilable
-from tiletune.model.outcome import Failure
+from tiletune.model.kernels.kernel import Compilable
+from tiletune.model.outcomes.outcome import Failure
 from tiletune.model.registry import Plugins, Registry
 
 BACKENDS = Registry[Backend[Any]](

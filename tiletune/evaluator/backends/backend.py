@@ -5,12 +5,12 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator.compiler import Binary
 from tiletune.model.gpu import Gpu
-from tiletune.model.kernel import AnyLaunch, Compilable, SourceKernel
-from tiletune.model.outcome import Failure
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.kernel import AnyLaunch, Compilable, SourceKernel
+from tiletune.model.outcomes.outcome import Failure
+from tiletune.model.problems.problem import Problem
 
 K = TypeVar("K", bound=Compilable)
 

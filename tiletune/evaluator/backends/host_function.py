@@ -12,7 +12,7 @@ from typing import IO, Any
 from cuda.bindings import runtime
 
 from tiletune.evaluator.backends.project_build import original_paths
-from tiletune.model.outcome import Failure, LaunchError, Status
+from tiletune.model.outcomes.outcome import Failure, LaunchError, Status
 
 _STDERR = 2
 _KEPT_BYTES = 16 * 1024

@@ -5,21 +5,21 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from tiletune.cuda.binary_cache import BinaryCache
-from tiletune.cuda.chains import ChainFunction, ChainLauncher
-from tiletune.cuda.driver_calls import Addresses, Function, Launcher
-from tiletune.cuda.nvrtc import CompileError, compiler_version
+from tiletune.cuda.compiling.binary_cache import BinaryCache
+from tiletune.cuda.compiling.nvrtc import CompileError, compiler_version
+from tiletune.cuda.launching.chains import ChainFunction, ChainLauncher
+from tiletune.cuda.launching.driver_calls import Addresses, Function, Launcher
 from tiletune.evaluator.backends.backend import SIZES_OF, Backend, Call, Loaded, Runnable
 from tiletune.evaluator.binary_hash import binary_hash, cubin_hash
 from tiletune.evaluator.compile_errors import explain_compile_error
 from tiletune.evaluator.compiler import Binary, compile_source, integer_ops, read_build, reports_in
 from tiletune.evaluator.factors import FACTORS
-from tiletune.model.array_types import ARRAY_TYPES
-from tiletune.model.chain import Chain
 from tiletune.model.gpu import Gpu
-from tiletune.model.kernel import Launch, SourceKernel
-from tiletune.model.outcome import Failure
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.array_types import ARRAY_TYPES
+from tiletune.model.kernels.chain import Chain
+from tiletune.model.kernels.kernel import Launch, SourceKernel
+from tiletune.model.outcomes.outcome import Failure
+from tiletune.model.problems.problem import Problem
 
 
 class NvrtcBackend(Backend[SourceKernel]):

@@ -3,18 +3,18 @@
 import re
 from typing import Any
 
-from tiletune.cuda.binary_cache import BinaryCache
-from tiletune.cuda.nvrtc import CompileError
+from tiletune.cuda.compiling.binary_cache import BinaryCache
+from tiletune.cuda.compiling.nvrtc import CompileError
 from tiletune.evaluator.backends.backend import Backend, Loaded, Runnable
 from tiletune.evaluator.backends.project_build import build_project, compiler_of
 from tiletune.evaluator.binary_hash import binary_hash
 from tiletune.evaluator.compile_errors import explain_compile_error
 from tiletune.evaluator.compiler import Binary, integer_ops, read_build, reports_in
 from tiletune.model.gpu import Gpu
-from tiletune.model.kernel import ExplicitLaunch
-from tiletune.model.outcome import Failure, Status
-from tiletune.model.problem import Problem
-from tiletune.model.user_kernel import UserKernel
+from tiletune.model.kernels.kernel import ExplicitLaunch
+from tiletune.model.kernels.user_kernel import UserKernel
+from tiletune.model.outcomes.outcome import Failure, Status
+from tiletune.model.problems.problem import Problem
 
 
 class ProjectBackend(Backend[UserKernel]):

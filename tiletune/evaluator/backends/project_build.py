@@ -10,10 +10,16 @@ from importlib.resources import files
 from pathlib import Path
 
 from tiletune.cuda.architectures import ARCHITECTURES
-from tiletune.cuda.binary_cache import BinaryCache
-from tiletune.cuda.nvrtc import CompileError, compiler_version, run_nvrtc, usual_options
-from tiletune.cuda.toolchain import OWN_HEADERS, cuda_folders, cute_folders, find_nvcc, nvcc_version
-from tiletune.model.user_kernel import Project, UserKernel
+from tiletune.cuda.compiling.binary_cache import BinaryCache
+from tiletune.cuda.compiling.nvrtc import CompileError, compiler_version, run_nvrtc, usual_options
+from tiletune.cuda.compiling.toolchain import (
+    OWN_HEADERS,
+    cuda_folders,
+    cute_folders,
+    find_nvcc,
+    nvcc_version,
+)
+from tiletune.model.kernels.user_kernel import Project, UserKernel
 
 _COPY_PREFIX = "tiletune-build-"
 

@@ -10,12 +10,12 @@ import cupy
 import numpy as np
 from cuda.bindings import driver
 
-from tiletune.cuda.driver_calls import checked
+from tiletune.cuda.launching.driver_calls import checked
 from tiletune.evaluator.backends.backend import Call, Loaded, Runnable
 from tiletune.evaluator.backends.host_function import HostFunction
-from tiletune.model.kernel import ExplicitLaunch
-from tiletune.model.outcome import Failure, LaunchError, Status
-from tiletune.model.user_kernel import STREAM
+from tiletune.model.kernels.kernel import ExplicitLaunch
+from tiletune.model.kernels.user_kernel import STREAM
+from tiletune.model.outcomes.outcome import Failure, LaunchError, Status
 
 _INTEGERS = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c_int64}
 _REALS = {4: ctypes.c_float, 8: ctypes.c_double}

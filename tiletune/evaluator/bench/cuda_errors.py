@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import cupy
 
-from tiletune.cuda.driver_calls import DriverError
+from tiletune.cuda.launching.driver_calls import DriverError
 from tiletune.model.errors import TiletuneError
-from tiletune.model.kernel import AnyLaunch
-from tiletune.model.outcome import Failure, LaunchError, Status
+from tiletune.model.kernels.kernel import AnyLaunch
+from tiletune.model.outcomes.outcome import Failure, LaunchError, Status
 
 CUDA_ERRORS = (DriverError, cupy.cuda.driver.CUDADriverError, cupy.cuda.runtime.CUDARuntimeError)
 

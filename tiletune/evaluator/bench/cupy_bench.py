@@ -8,7 +8,7 @@ from statistics import median
 
 import cupy
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.cute.hardware.roofline import roofline_us
 from tiletune.evaluator.backends import backend_named
 from tiletune.evaluator.backends.backend import Call, Runnable
@@ -24,10 +24,10 @@ from tiletune.evaluator.bench.spacer import SpacerKernel
 from tiletune.evaluator.bench.timer import Spacer, TimedGraph, time_interleaved, time_replays
 from tiletune.evaluator.bench.verifier import check_output, check_workspace, locate
 from tiletune.model.gpu import Gpu
-from tiletune.model.kernel import Compilable
-from tiletune.model.outcome import Failure, Final, LaunchError, Timing
-from tiletune.model.problem import Problem
-from tiletune.model.user_kernel import Contract
+from tiletune.model.kernels.kernel import Compilable
+from tiletune.model.kernels.user_kernel import Contract
+from tiletune.model.outcomes.outcome import Failure, Final, LaunchError, Timing
+from tiletune.model.problems.problem import Problem
 
 # A graph replay lasts at least this long, so that its launch overhead is under 1%.
 _REPLAY_US = 500

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from tiletune.evaluator.backends.backend import Runnable
-from tiletune.model.outcome import Failure, Final, Timing
-from tiletune.model.problem import Problem
+from tiletune.model.outcomes.outcome import Failure, Final, Timing
+from tiletune.model.problems.problem import Problem
 
 # Blocks for a few tenths of a second, and gives the card's mean power meanwhile.
 ReadWatts = Callable[[], float]

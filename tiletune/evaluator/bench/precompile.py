@@ -3,8 +3,8 @@
 from contextlib import suppress
 from importlib.resources import files
 
-from tiletune.cuda.binary_cache import BinaryCache
-from tiletune.cuda.nvrtc import CompileError
+from tiletune.cuda.compiling.binary_cache import BinaryCache
+from tiletune.cuda.compiling.nvrtc import CompileError
 from tiletune.evaluator.compiler import compile_source
 from tiletune.model.errors import TiletuneError
 

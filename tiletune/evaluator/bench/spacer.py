@@ -5,7 +5,7 @@ from importlib.resources import files
 import cupy
 import numpy as np
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator.compiler import compile_source
 
 _BLOCKS, _THREADS = 16, 128

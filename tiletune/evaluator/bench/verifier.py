@@ -7,8 +7,8 @@ from tiletune.evaluator.bench.inputs.harness import ElementCount, Harness
 from tiletune.evaluator.bench.inputs.matrix import Matrix
 from tiletune.evaluator.bench.inputs.workload import Case
 from tiletune.evaluator.bench.wrong_places import WrongPlaces
-from tiletune.model.array_types import ARRAY_TYPES
-from tiletune.model.outcome import Failure, Status
+from tiletune.model.kernels.array_types import ARRAY_TYPES
+from tiletune.model.outcomes.outcome import Failure, Status
 
 
 def check_output(harness: Harness, case: Case, tile: tuple[int, int]) -> Failure | None:

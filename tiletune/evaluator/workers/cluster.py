@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
+from tiletune.cuda.compiling.nvrtc import compiler_version
 from tiletune.cuda.discovery import NoGpuError, find_gpus
-from tiletune.cuda.nvrtc import compiler_version
 from tiletune.evaluator.backends import BACKENDS
 from tiletune.evaluator.workers.gpu_leases import request_gpu
 from tiletune.evaluator.workers.local_ray import keep_stdout_clean
@@ -23,7 +23,7 @@ from tiletune.evaluator.workers.remote import POLL_S, cancel, has_yielded
 from tiletune.kernels import FAMILIES
 from tiletune.model.errors import InputError, TiletuneError
 from tiletune.model.gpu import Gpu
-from tiletune.model.kinds import KINDS
+from tiletune.model.problems.kinds import KINDS
 
 # Long enough for an autoscaler to bring up a node.
 LONGEST_WAIT_S = 600

@@ -6,7 +6,7 @@ from functools import partial
 from threading import Event
 from typing import TypeVar
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator.backends import compile_kernel
 from tiletune.evaluator.compiler import Binary
 from tiletune.evaluator.workers import remote
@@ -14,8 +14,14 @@ from tiletune.evaluator.workers.node import Node, placed_among
 from tiletune.evaluator.workers.remote import ATTEMPTS, DeadlineError, StoppedError, WorkerLostError
 from tiletune.evaluator.workers.work_queue import Worker
 from tiletune.model.errors import TiletuneError
-from tiletune.model.kernel import Compilable
-from tiletune.model.outcome import COMPILE_DEADLINE, HOST_FAULT, WORKER_LOST, Failure, Status
+from tiletune.model.kernels.kernel import Compilable
+from tiletune.model.outcomes.outcome import (
+    COMPILE_DEADLINE,
+    HOST_FAULT,
+    WORKER_LOST,
+    Failure,
+    Status,
+)
 
 Result = TypeVar("Result")
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.cuda.monitor import Monitor
 from tiletune.evaluator.backends import backend_named
 from tiletune.evaluator.backends.backend import Runnable
@@ -20,10 +20,10 @@ from tiletune.evaluator.known_good import run_known_good
 from tiletune.evaluator.sanitizer import run_under_memcheck
 from tiletune.evaluator.workers.remote import while_quick
 from tiletune.model.gpu import Gpu
-from tiletune.model.kernel import Compilable
-from tiletune.model.outcome import Failure, Final, Status, Timing
-from tiletune.model.problem import Problem
-from tiletune.model.user_kernel import ArrayContract, Contract
+from tiletune.model.kernels.kernel import Compilable
+from tiletune.model.kernels.user_kernel import ArrayContract, Contract
+from tiletune.model.outcomes.outcome import Failure, Final, Status, Timing
+from tiletune.model.problems.problem import Problem
 
 Outcome = Timing | Failure
 

@@ -19,7 +19,7 @@ from tiletune.evaluator.workers.remote import ATTEMPTS, DeadlineError, StoppedEr
 from tiletune.evaluator.workers.work_queue import RequeueError, SetAsideError, Worker
 from tiletune.model.errors import TiletuneError
 from tiletune.model.gpu import GpuModel
-from tiletune.model.outcome import (
+from tiletune.model.outcomes.outcome import (
     WORKER_LOST,
     Failure,
     Final,
@@ -27,7 +27,7 @@ from tiletune.model.outcome import (
     Status,
     Timing,
 )
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 _SEARCH_SEED, _FINAL_SEED = 1, 2
 _START_DEADLINE_S = 60

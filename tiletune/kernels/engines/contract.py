@@ -5,9 +5,9 @@ from typing import Any
 
 from tiletune.kernels.engines.engine import ExpertLayer
 from tiletune.kernels.user.definition import Reference
-from tiletune.model.array_types import ARRAY_TYPES
-from tiletune.model.kinds.dense import SCALE_BLOCK
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.array_types import ARRAY_TYPES
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.problem import Problem
 
 
 def reference_for(layer: ExpertLayer) -> Reference:

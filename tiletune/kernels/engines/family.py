@@ -5,18 +5,18 @@ from dataclasses import replace
 from functools import partial
 from importlib.resources import files
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.kernels.engines.contract import reference_for, touched_bytes
 from tiletune.kernels.engines.engine import KERNEL, Engine, ExpertLayer, Settings
 from tiletune.kernels.family import Knobs, KnobValues
 from tiletune.kernels.user.definition import Kernel
 from tiletune.kernels.user.python_family import PythonFamily
-from tiletune.model.config import Config
 from tiletune.model.files import replacing
 from tiletune.model.gpu import GpuModel
-from tiletune.model.kernel import digest
-from tiletune.model.problem import Problem
-from tiletune.model.user_kernel import ArrayContract
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.kernel import digest
+from tiletune.model.kernels.user_kernel import ArrayContract
+from tiletune.model.problems.problem import Problem
 
 _TILE_HEIGHTS = (16, 32, 64, 128)
 _KNOBS = {

@@ -19,11 +19,11 @@ from tiletune.kernels.experts.plan import (
 )
 from tiletune.kernels.family import Knobs
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS
-from tiletune.model.config import KnobValue
-from tiletune.model.kinds.experts import as_experts
-from tiletune.model.problem import Problem
-from tiletune.model.routing import chances
-from tiletune.model.tile_fitting import TILE_ROW_STEP
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.kernels.tile_fitting import TILE_ROW_STEP
+from tiletune.model.problems.kinds.experts import as_experts
+from tiletune.model.problems.problem import Problem
+from tiletune.model.problems.routing import chances
 
 _SMS = 132
 # In bytes, and 16-bit FLOPs, a microsecond. The last two are of one SM.

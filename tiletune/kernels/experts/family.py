@@ -20,14 +20,14 @@ from tiletune.kernels.family import CostFactor, Family, Knobs, KnobValues
 from tiletune.kernels.sm90.family import Sm90Family
 from tiletune.kernels.source import render_anyhow
 from tiletune.kernels.space import Space
-from tiletune.model.config import Config, Knob, KnobValue
-from tiletune.model.description import Description
-from tiletune.model.finding import Finding
-from tiletune.model.kernel import SourceKernel
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.kinds.grouped import Grouped
-from tiletune.model.operation import Operation
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config, Knob, KnobValue
+from tiletune.model.kernels.description import Description
+from tiletune.model.kernels.kernel import SourceKernel
+from tiletune.model.outcomes.finding import Finding
+from tiletune.model.problems.kinds.experts import Experts
+from tiletune.model.problems.kinds.grouped import Grouped
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem
 
 # The weights lie along WGMMA's M, and the tokens along its N.
 _MEANINGS = {

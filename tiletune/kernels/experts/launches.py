@@ -15,12 +15,12 @@ from tiletune.kernels.experts.plan import (
 )
 from tiletune.kernels.sm90 import render as dense
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS
-from tiletune.model.chain import Chain, Computed, ElementBytes, Scratch, Step, StepArgument
-from tiletune.model.config import KnobValue
-from tiletune.model.kernel import Extent, Factor, Pointer, Setting, TensorMap
-from tiletune.model.kinds.dense import SCALE_BLOCK
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.tile_fitting import TILE_ROW_STEP
+from tiletune.model.kernels.chain import Chain, Computed, ElementBytes, Scratch, Step, StepArgument
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.kernels.kernel import Extent, Factor, Pointer, Setting, TensorMap
+from tiletune.model.kernels.tile_fitting import TILE_ROW_STEP
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.kinds.experts import Experts
 
 # As in sort.cuh, weighted_sum.cuh and quantise.cuh.
 _SORT_THREADS, _SUM_THREADS, _QUANTISE_THREADS, _VECTOR_WIDTH = 1024, 128, 256, 8

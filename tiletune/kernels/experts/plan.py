@@ -11,14 +11,14 @@ from tiletune.cute.hardware.registers import RegisterSplit, registers_at_launch,
 from tiletune.kernels.sm90.family import Sm90Family
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS, Sm90Plan
 from tiletune.kernels.sm90_mixed.plan import packed_stage_bytes
-from tiletune.model.config import Config, KnobValue
-from tiletune.model.kinds.dense import GATE_TERMS, Dense
-from tiletune.model.kinds.experts import Experts, as_experts
-from tiletune.model.kinds.grouped import Grouped
-from tiletune.model.operation import ELEMENT_BYTES, Operation
-from tiletune.model.packed_layout import PackedLayout
-from tiletune.model.problem import Problem
-from tiletune.model.tile_fitting import TILE_ROW_STEP
+from tiletune.model.kernels.config import Config, KnobValue
+from tiletune.model.kernels.tile_fitting import TILE_ROW_STEP
+from tiletune.model.problems.kinds.dense import GATE_TERMS, Dense
+from tiletune.model.problems.kinds.experts import Experts, as_experts
+from tiletune.model.problems.kinds.grouped import Grouped
+from tiletune.model.problems.operation import ELEMENT_BYTES, Operation
+from tiletune.model.problems.packed_layout import PackedLayout
+from tiletune.model.problems.problem import Problem
 
 GATE_UP, DOWN = GEMMS = ("gate_up", "down")
 # The grouped GEMM by itself.

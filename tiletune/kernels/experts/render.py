@@ -20,11 +20,11 @@ from tiletune.kernels.sm90 import render as dense
 from tiletune.kernels.sm90_mixed.render import SOURCE as MIXED_SOURCE
 from tiletune.kernels.sm90_mixed.render import packing_struct
 from tiletune.kernels.source import CONFIG_HEADER, cuda_struct, joined_source
-from tiletune.model.config import Config, KnobValue
-from tiletune.model.kernel import SourceKernel
-from tiletune.model.kinds.dense import GATE_TERMS
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.kinds.grouped import Grouped
+from tiletune.model.kernels.config import Config, KnobValue
+from tiletune.model.kernels.kernel import SourceKernel
+from tiletune.model.problems.kinds.dense import GATE_TERMS
+from tiletune.model.problems.kinds.experts import Experts
+from tiletune.model.problems.kinds.grouped import Grouped
 
 FOLDER = Path(__file__).with_name("csrc")
 _SOURCES = {

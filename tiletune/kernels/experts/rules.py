@@ -16,14 +16,14 @@ from tiletune.kernels.experts.plan import (
 from tiletune.kernels.sm90.family import describe_plan
 from tiletune.kernels.sm90.limits import Limit
 from tiletune.kernels.sm90_mixed.limits import limits_of_packed_tiles
-from tiletune.model.config import KnobValue
-from tiletune.model.description import Description
-from tiletune.model.finding import Finding
-from tiletune.model.kinds.dense import SCALE_BLOCK
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.operation import ELEMENT_BYTES
-from tiletune.model.packed_layout import BLOCK_ROWS
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.kernels.description import Description
+from tiletune.model.outcomes.finding import Finding
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.kinds.experts import Experts
+from tiletune.model.problems.operation import ELEMENT_BYTES
+from tiletune.model.problems.packed_layout import BLOCK_ROWS
+from tiletune.model.problems.problem import Problem
 
 # As in gather.cuh.
 _LINE_BYTES = 128

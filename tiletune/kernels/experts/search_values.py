@@ -11,9 +11,9 @@ from tiletune.kernels.experts.cost import expert_rows, gemm_us
 from tiletune.kernels.experts.plan import GATE_UP, GEMM_KNOBS, knob_name
 from tiletune.kernels.experts.rules import gemm_violation
 from tiletune.kernels.family import Knobs, KnobValues
-from tiletune.model.config import KnobValue
-from tiletune.model.kinds.experts import as_experts
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.problems.kinds.experts import as_experts
+from tiletune.model.problems.problem import Problem
 
 _MOST_SEEDS = 24
 _MOST_ROWS_OF_ONE_WARPGROUP, _MOST_NARROW_ROWS = 28, 100

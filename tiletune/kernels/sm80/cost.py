@@ -10,8 +10,8 @@ from tiletune.kernels.knobs import grid_of
 from tiletune.kernels.order_cost import TILE_ORDER
 from tiletune.kernels.sm80.plan import ELEMENT_BYTES
 from tiletune.kernels.sm80.smem_knobs import smem_atom_layout, swizzle_triple
-from tiletune.model.config import KnobValue
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.problems.problem import Problem
 
 # For each architecture's best-known card: the clock in MHz, and DRAM bytes per cycle.
 _CARDS = {

@@ -15,13 +15,13 @@ from tiletune.kernels.sm80.plan import ATOM_K, ATOM_M, ATOM_N, ELEMENT_BYTES, Sm
 from tiletune.kernels.sm80.render import render
 from tiletune.kernels.sm80.smem_knobs import SMEM_ATOM, SWIZZLE
 from tiletune.kernels.source import render_anyhow
-from tiletune.model.config import Config, KnobValue
-from tiletune.model.description import Description, PerOperand
-from tiletune.model.finding import Finding
-from tiletune.model.kernel import SourceKernel
-from tiletune.model.kinds.dense import Dense, as_dense
-from tiletune.model.operation import Operation
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config, KnobValue
+from tiletune.model.kernels.description import Description, PerOperand
+from tiletune.model.kernels.kernel import SourceKernel
+from tiletune.model.outcomes.finding import Finding
+from tiletune.model.problems.kinds.dense import Dense, as_dense
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem
 
 _WIDEST_COPY_BITS = 128
 _ASYNC_COPY_BITS = 32

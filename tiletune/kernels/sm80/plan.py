@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tiletune.cuda.architectures import WARP_THREADS
 from tiletune.kernels.knobs import grid_of
 from tiletune.kernels.sm80.smem_knobs import smem_atom_layout, swizzle_triple
-from tiletune.model.config import Config
+from tiletune.model.kernels.config import Config
 
 ELEMENT_BYTES = 2
 ATOM_M, ATOM_N, ATOM_K = 16, 8, 16

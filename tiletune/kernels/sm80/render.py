@@ -12,9 +12,9 @@ from tiletune.kernels.source import (
     joined_source,
     order_arguments,
 )
-from tiletune.model.config import Config
-from tiletune.model.kernel import Launch, Pointer, SourceKernel
-from tiletune.model.kinds.dense import Dense
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.kernel import Launch, Pointer, SourceKernel
+from tiletune.model.problems.kinds.dense import Dense
 
 SOURCE = Path(__file__).with_name("csrc") / "gemm.cu"
 

@@ -4,8 +4,8 @@ import re
 from functools import cache
 
 from tiletune.cute.layout.notation import parse_layout, parse_swizzle
-from tiletune.model.config import Knob, KnobValue
 from tiletune.model.errors import InputError
+from tiletune.model.kernels.config import Knob, KnobValue
 
 
 def _parse_swizzle(text: str) -> str:

@@ -10,7 +10,7 @@ from tiletune.kernels.family import CostFactor, Knobs
 from tiletune.kernels.order_cost import TILE_ORDER, is_streamed
 from tiletune.kernels.sm90.plan import Sm90Plan
 from tiletune.kernels.sm90.tiling import Tiling
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 CLOCK_MHZ = 1700
 _LAUNCH_US = 1.5

@@ -6,9 +6,9 @@ from pathlib import Path
 from tiletune.cute.hardware.mma_atoms import WGMMA_M
 from tiletune.kernels.family import CuteExport
 from tiletune.kernels.sm90.plan import Sm90Plan
-from tiletune.model.config import Config, KnobValue
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.dense import SCALE_BLOCK, Dense
+from tiletune.model.kernels.config import Config, KnobValue
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK, Dense
 
 _SMEM_ATOMS = {16: "INTER", 32: "SW32", 64: "SW64", 128: "SW128"}
 _RASTER_GROUPS = (1, 2, 4, 8)

@@ -19,14 +19,14 @@ from tiletune.kernels.sm90.seed_configs import promising_configs
 from tiletune.kernels.sm90.tiling import Tiling
 from tiletune.kernels.source import render_anyhow
 from tiletune.kernels.tile_order import simplest_order
-from tiletune.model.config import Config, Knob, KnobValue
-from tiletune.model.description import Description
 from tiletune.model.errors import one_of
-from tiletune.model.finding import Finding
-from tiletune.model.kernel import SourceKernel
-from tiletune.model.kinds.dense import Dense, as_dense
-from tiletune.model.operation import Operation
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config, Knob, KnobValue
+from tiletune.model.kernels.description import Description
+from tiletune.model.kernels.kernel import SourceKernel
+from tiletune.model.outcomes.finding import Finding
+from tiletune.model.problems.kinds.dense import Dense, as_dense
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem
 
 if TYPE_CHECKING:
     from tiletune.kernels.sm90.learned_time import Trees

@@ -13,7 +13,7 @@ from tiletune.kernels.order_cost import RESIDENT_BYTES, is_streamed
 from tiletune.kernels.sm90.cost import CACHE_LINE_BYTES, CLOCK_MHZ
 from tiletune.kernels.sm90.plan import Sm90Plan
 from tiletune.kernels.sm90.tiling import Tiling
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 _HALF_AN_SM = ARCHITECTURES["sm90"].shared_bytes_per_block // 2
 

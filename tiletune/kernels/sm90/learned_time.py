@@ -18,7 +18,7 @@ from tiletune.kernels.sm90.cost import CLOCK_MHZ, GPCS, count_cycles
 from tiletune.kernels.sm90.fitted_time import Constants, fitted_us, terms_of
 from tiletune.kernels.sm90.plan import Sm90Plan
 from tiletune.kernels.sm90.tiling import Tiling
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 TREES_FILE = Path(__file__).with_name("learned_time.npz")
 _SMS = ARCHITECTURES["sm90"].usual_sm_count

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from tiletune.cute.hardware.mma_atoms import WGMMA_M
 from tiletune.kernels.sm90.plan import Sm90Plan
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.operation import ELEMENT_BYTES
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.operation import ELEMENT_BYTES
 
 # The reason, and the fix.
 Limit = tuple[str, str]

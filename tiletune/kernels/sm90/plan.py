@@ -14,10 +14,10 @@ from tiletune.cute.hardware.mma_atoms import WGMMA_M
 from tiletune.cute.hardware.registers import RegisterSplit, registers_at_launch, split_registers
 from tiletune.kernels.knobs import grid_of
 from tiletune.kernels.sm90.staging import Staging, plan_staging
-from tiletune.model.config import KnobValue
-from tiletune.model.kinds.dense import SCALE_BLOCK, Dense, as_dense
-from tiletune.model.operation import ELEMENT_BYTES, Operation
-from tiletune.model.tile_fitting import TILE_ROW_STEP
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.kernels.tile_fitting import TILE_ROW_STEP
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK, Dense, as_dense
+from tiletune.model.problems.operation import ELEMENT_BYTES, Operation
 
 SWIZZLE_BYTES = {"none": 16, "32B": 32, "64B": 64, "128B": 128}
 

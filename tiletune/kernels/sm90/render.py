@@ -8,8 +8,8 @@ from tiletune.cute.hardware.mma_atoms import WGMMA_K_BYTES, WGMMA_M
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS, SWIZZLE_BYTES, Sm90Plan
 from tiletune.kernels.sm90.staging import CHUNK_ROWS, WIDEST_SWIZZLE_BYTES
 from tiletune.kernels.source import OUTPUT_ARGUMENTS, config_header, joined_source, order_arguments
-from tiletune.model.config import Config, KnobValue, make_config
-from tiletune.model.kernel import (
+from tiletune.model.kernels.config import Config, KnobValue, make_config
+from tiletune.model.kernels.kernel import (
     Extent,
     FittedTensorMap,
     Launch,
@@ -20,9 +20,9 @@ from tiletune.model.kernel import (
     TensorMap,
     Workspace,
 )
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.operation import ELEMENT_BYTES
-from tiletune.model.tile_fitting import TILE_ROW_STEP
+from tiletune.model.kernels.tile_fitting import TILE_ROW_STEP
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.operation import ELEMENT_BYTES
 
 SOURCE = Path(__file__).with_name("csrc") / "gemm.cu"
 LAUNCH_KNOBS = ("cta_order", "cta_group", "prefetch", "launch")

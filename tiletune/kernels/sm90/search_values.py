@@ -6,10 +6,10 @@ from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.kernels.family import KnobValues
 from tiletune.kernels.order_cost import is_streamed
 from tiletune.kernels.sm90.limits import obstacle_to_swapping
-from tiletune.model.config import KnobValue
-from tiletune.model.kinds.dense import as_dense
-from tiletune.model.operation import ELEMENT_BYTES
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.problems.kinds.dense import as_dense
+from tiletune.model.problems.operation import ELEMENT_BYTES
+from tiletune.model.problems.problem import Problem
 
 Values = dict[str, tuple[KnobValue, ...]]
 

@@ -14,9 +14,9 @@ from tiletune.kernels.sm90.cost import count_cycles
 from tiletune.kernels.sm90.limits import first_limit
 from tiletune.kernels.sm90.plan import PRODUCER_THREADS, SWIZZLE_BYTES, Sm90Plan
 from tiletune.kernels.sm90.tiling import Tiling
-from tiletune.model.config import KnobValue
-from tiletune.model.kinds.dense import as_dense
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.problems.kinds.dense import as_dense
+from tiletune.model.problems.problem import Problem
 
 Knobs = dict[str, KnobValue]
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.kernels.sm90.plan import Sm90Plan
-from tiletune.model.problem import Problem
-from tiletune.model.tile_fitting import fitted_rows
+from tiletune.model.kernels.tile_fitting import fitted_rows
+from tiletune.model.problems.problem import Problem
 
 _SMS = ARCHITECTURES["sm90"].usual_sm_count
 # A cluster lies within one GPC, which leaves some SMs over.

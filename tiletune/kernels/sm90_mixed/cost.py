@@ -12,8 +12,8 @@ from tiletune.kernels.family import CostFactor, Knobs
 from tiletune.kernels.order_cost import TILE_ORDER, is_streamed
 from tiletune.kernels.sm90.cost import CLOCK_MHZ
 from tiletune.kernels.sm90_mixed.plan import ELEMENT_BYTES, MixedPlan
-from tiletune.model.problem import Problem
-from tiletune.model.tile_fitting import fitted_rows
+from tiletune.model.kernels.tile_fitting import fitted_rows
+from tiletune.model.problems.problem import Problem
 
 SMS = ARCHITECTURES["sm90"].usual_sm_count
 # A cluster lies within one GPC, so those of more than two CTAs leave some SMs out.

@@ -14,14 +14,14 @@ from tiletune.kernels.sm90_mixed.limits import first_limit
 from tiletune.kernels.sm90_mixed.plan import MixedPlan
 from tiletune.kernels.sm90_mixed.render import render
 from tiletune.kernels.source import render_anyhow
-from tiletune.model.config import Config, Knob
-from tiletune.model.description import Description
 from tiletune.model.errors import InputError
-from tiletune.model.finding import Finding
-from tiletune.model.kernel import SourceKernel
-from tiletune.model.kinds.mixed_input import MixedInput, as_mixed_input
-from tiletune.model.operation import Operation
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config, Knob
+from tiletune.model.kernels.description import Description
+from tiletune.model.kernels.kernel import SourceKernel
+from tiletune.model.outcomes.finding import Finding
+from tiletune.model.problems.kinds.mixed_input import MixedInput, as_mixed_input
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem
 
 # Swizzle<3,3,3> over 16-bit elements.
 _SWIZZLE_128B = (3, 3, 3)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tiletune.cute.hardware.mma_atoms import WGMMA_M
 from tiletune.kernels.sm90.limits import Limit
 from tiletune.kernels.sm90_mixed.plan import MixedPlan
-from tiletune.model.packed_layout import BLOCK_DEPTH
+from tiletune.model.problems.packed_layout import BLOCK_DEPTH
 
 _LARGEST_CLUSTER = 8
 

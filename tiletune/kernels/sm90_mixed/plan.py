@@ -20,11 +20,11 @@ from tiletune.cute.hardware.registers import (
 )
 from tiletune.kernels.family import Knobs
 from tiletune.kernels.sm90.staging import Staging, plan_staging
-from tiletune.model.config import KnobValue
-from tiletune.model.kinds.mixed_input import MixedInput, as_mixed_input
-from tiletune.model.operation import Operation
-from tiletune.model.packed_layout import BLOCK_DEPTH, HALF_BYTES, PackedLayout
-from tiletune.model.tile_fitting import TILE_ROW_STEP
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.kernels.tile_fitting import TILE_ROW_STEP
+from tiletune.model.problems.kinds.mixed_input import MixedInput, as_mixed_input
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.packed_layout import BLOCK_DEPTH, HALF_BYTES, PackedLayout
 
 ELEMENT_BYTES = 2
 SHARED_BYTES = ARCHITECTURES["sm90"].shared_bytes_per_block

@@ -14,8 +14,8 @@ from tiletune.kernels.source import (
     joined_source,
     order_arguments,
 )
-from tiletune.model.config import Config
-from tiletune.model.kernel import (
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.kernel import (
     Extent,
     FittedTensorMap,
     Launch,
@@ -26,9 +26,9 @@ from tiletune.model.kernel import (
     TensorMap,
     Workspace,
 )
-from tiletune.model.operation import Operation
-from tiletune.model.packed_layout import PackedLayout
-from tiletune.model.tile_fitting import TILE_ROW_STEP
+from tiletune.model.kernels.tile_fitting import TILE_ROW_STEP
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.packed_layout import PackedLayout
 
 SOURCE = Path(__file__).with_name("csrc") / "mixed_gemm.cu"
 SWIZZLE_BYTES = 128

@@ -15,8 +15,8 @@ from tiletune.kernels.sm90_mixed.cost import (
 )
 from tiletune.kernels.sm90_mixed.limits import first_limit
 from tiletune.kernels.sm90_mixed.plan import SHARED_BYTES, MixedPlan
-from tiletune.model.problem import Problem
-from tiletune.model.tile_fitting import TILE_ROW_STEP
+from tiletune.model.kernels.tile_fitting import TILE_ROW_STEP
+from tiletune.model.problems.problem import Problem
 
 _FEW_TOKENS = 64
 _TYPICAL_TILE, _USUAL_CTA_GROUP = 128, 8

@@ -12,13 +12,9 @@ import numpy as np
 from tiletune.kernels.user.definition import Gemm, Reference, Tolerance
 from tiletune.kernels.user.formula import Formula
 from tiletune.kernels.user.places import Place
-from tiletune.model.array_types import ARRAY_TYPES
 from tiletune.model.errors import InputError, one_of
-from tiletune.model.kinds.dense import SCALE_TERMS, Dense, as_dense
-from tiletune.model.kinds.opaque import Opaque
-from tiletune.model.operation import ELEMENT_BYTES, OUTPUT_DTYPES, Operation, parse_dtype
-from tiletune.model.problem import Problem
-from tiletune.model.user_kernel import (
+from tiletune.model.kernels.array_types import ARRAY_TYPES
+from tiletune.model.kernels.user_kernel import (
     ARRAY_OUTPUT,
     BATCH,
     RNG,
@@ -30,6 +26,10 @@ from tiletune.model.user_kernel import (
     GemmContract,
     sizes_of,
 )
+from tiletune.model.problems.kinds.dense import SCALE_TERMS, Dense, as_dense
+from tiletune.model.problems.kinds.opaque import Opaque
+from tiletune.model.problems.operation import ELEMENT_BYTES, OUTPUT_DTYPES, Operation, parse_dtype
+from tiletune.model.problems.problem import Problem
 
 _PLAIN_TYPES = ("f32", "f16", "bf16")
 _LEADING_DIMENSIONS = ("lda", "ldb", "ldd")

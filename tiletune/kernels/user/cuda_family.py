@@ -6,11 +6,11 @@ from tiletune.kernels.user.family import UserFamily
 from tiletune.kernels.user.knobs import macros
 from tiletune.kernels.user.places import blaming
 from tiletune.kernels.user.project import read_project
-from tiletune.model.config import Config
 from tiletune.model.errors import InputError
-from tiletune.model.kernel import code_digest, digest
-from tiletune.model.operation import Operation
-from tiletune.model.user_kernel import UserKernel
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.kernel import code_digest, digest
+from tiletune.model.kernels.user_kernel import UserKernel
+from tiletune.model.problems.operation import Operation
 
 _HOST_COMPILE_S, _CUTE_NVRTC_S, _CUTE_NVCC_S = 2, 20, 45
 

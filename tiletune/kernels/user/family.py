@@ -15,16 +15,16 @@ from tiletune.kernels.user.definition import Kernel
 from tiletune.kernels.user.formula import Formula
 from tiletune.kernels.user.knobs import make_knobs, python_value, read_values
 from tiletune.kernels.user.places import KernelFileError, blaming
-from tiletune.model.config import Config
-from tiletune.model.description import Description
 from tiletune.model.errors import InputError, at_least_one, one_of
-from tiletune.model.finding import Finding
-from tiletune.model.kernel import ExplicitLaunch, code_digest, digest
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.operation import Operation
-from tiletune.model.outcome import CONSTRAINT, KERNEL_FILE, NOT_DIVISIBLE
-from tiletune.model.problem import Problem, Shape, parse_shape
-from tiletune.model.user_kernel import BATCH, STREAM, WORKSPACE, ArrayContract
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.description import Description
+from tiletune.model.kernels.kernel import ExplicitLaunch, code_digest, digest
+from tiletune.model.kernels.user_kernel import BATCH, STREAM, WORKSPACE, ArrayContract
+from tiletune.model.outcomes.finding import Finding
+from tiletune.model.outcomes.outcome import CONSTRAINT, KERNEL_FILE, NOT_DIVISIBLE
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem, Shape, parse_shape
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from tiletune.kernels.user.places import Place, blaming
 from tiletune.model.errors import InputError, one_of
-from tiletune.model.user_kernel import SIZES
+from tiletune.model.kernels.user_kernel import SIZES
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from functools import cache, partial
 from typing import Any
 
-from tiletune.model.config import Knob, KnobValue
 from tiletune.model.errors import InputError, one_of
-from tiletune.model.python_kernel import TRITON_OPTIONS
-from tiletune.model.user_kernel import SIZES
+from tiletune.model.kernels.config import Knob, KnobValue
+from tiletune.model.kernels.python_kernel import TRITON_OPTIONS
+from tiletune.model.kernels.user_kernel import SIZES
 
 MAX_VALUES = 10_000
 MAX_VALUE_LENGTH = 1000

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tiletune.cuda.toolchain import cute_folders, find_nvcc
+from tiletune.cuda.compiling.toolchain import cute_folders, find_nvcc
 from tiletune.kernels.user.definition import Kernel
 from tiletune.kernels.user.places import blaming, located, located_folders
 from tiletune.model.errors import InputError
-from tiletune.model.kernel import without_comments
-from tiletune.model.user_kernel import Project
+from tiletune.model.kernels.kernel import without_comments
+from tiletune.model.kernels.user_kernel import Project
 
 MAX_BYTES = 32 * 1024**2
 

@@ -15,16 +15,12 @@ from tiletune.kernels.user.knobs import parse_value, python_setting, python_valu
 from tiletune.kernels.user.places import blaming
 from tiletune.kernels.user.python.excerpts import up_to_last_needed
 from tiletune.kernels.user.python.reading import read_program, usual_card
-from tiletune.model.config import Config
-from tiletune.model.description import Description
 from tiletune.model.errors import InputError, one_of
-from tiletune.model.finding import Finding
 from tiletune.model.gpu import GpuModel
-from tiletune.model.kernel import code_digest, digest
-from tiletune.model.operation import Operation
-from tiletune.model.outcome import CONSTRAINT
-from tiletune.model.problem import Problem
-from tiletune.model.python_kernel import (
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.description import Description
+from tiletune.model.kernels.kernel import code_digest, digest
+from tiletune.model.kernels.python_kernel import (
     CUTE_DSL,
     TRITON,
     TRITON_OPTIONS,
@@ -32,7 +28,11 @@ from tiletune.model.python_kernel import (
     PythonKernel,
     PythonLaunch,
 )
-from tiletune.model.user_kernel import BATCH, STREAM, WORKSPACE, ArrayContract
+from tiletune.model.kernels.user_kernel import BATCH, STREAM, WORKSPACE, ArrayContract
+from tiletune.model.outcomes.finding import Finding
+from tiletune.model.outcomes.outcome import CONSTRAINT
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem
 
 _COMPILE_S = {TRITON: 1.0, CUTE_DSL: 3.0}
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from tiletune.db.records import Scope, Stored
 from tiletune.kernels.family import Family
 from tiletune.kernels.user.knobs import macros, make_knobs
-from tiletune.model.config import Config, Knob
-from tiletune.model.description import Description
 from tiletune.model.errors import InputError
-from tiletune.model.kernel import Compilable, code_digest
-from tiletune.model.kinds import KINDS
-from tiletune.model.operation import Operation
-from tiletune.model.version import source_of
+from tiletune.model.kernels.config import Config, Knob
+from tiletune.model.kernels.description import Description
+from tiletune.model.kernels.kernel import Compilable, code_digest
+from tiletune.model.kernels.version import source_of
+from tiletune.model.problems.kinds import KINDS
+from tiletune.model.problems.operation import Operation
 
 if TYPE_CHECKING:
     from tiletune.db.queries.outcomes import Outcomes

@@ -6,11 +6,11 @@ from itertools import groupby, islice
 
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope, Stored, StoredBuild, StoredFailure
-from tiletune.model.outcome import FAILURE_STATUSES, RUN_FAILURE_STATUSES
+from tiletune.model.outcomes.outcome import FAILURE_STATUSES, RUN_FAILURE_STATUSES
 from tiletune.results.failures.listing import stored_failures
 from tiletune.results.ranking import RankedTiming, ranking_with_stale
 from tiletune.results.selection import Selection
-from tiletune.results.versions import renew_allowance
+from tiletune.results.validity.versions import renew_allowance
 
 
 @dataclass(frozen=True)

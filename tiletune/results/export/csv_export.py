@@ -8,12 +8,12 @@ from typing import TextIO
 
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope, Stored
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.outcome import Status
+from tiletune.model.outcomes.outcome import Status
+from tiletune.model.problems.kinds.dense import Dense
 from tiletune.results.export.choice import ResultFilter
 from tiletune.results.ranking import RankedTiming
 from tiletune.results.selection import Where
-from tiletune.results.versions import is_current
+from tiletune.results.validity.versions import is_current
 
 COLUMNS = (
     *("shape", "m", "n", "k", "batch", *Dense.options(), "arch", "gpu"),

@@ -15,7 +15,7 @@ from tiletune.db.transfer.source import ExportFilter, count_rejections, read_sec
 from tiletune.kernels import FAMILIES
 from tiletune.model.errors import NotFoundError, at_least_one, one_of
 from tiletune.model.files import replacing
-from tiletune.model.problem import Shape
+from tiletune.model.problems.problem import Shape
 from tiletune.results.export.archive import write_archive
 from tiletune.results.export.choice import ResultFilter
 from tiletune.results.export.csv_export import write_csv

@@ -10,7 +10,7 @@ from tiletune.db.records import Scope, StoredFailure, StoredMeasurement
 from tiletune.kernels import family_of
 from tiletune.kernels.family import Family
 from tiletune.model.errors import InputError
-from tiletune.model.outcome import Status
+from tiletune.model.outcomes.outcome import Status
 from tiletune.results.export.choice import ResultFilter, with_wider
 
 _LISTED_CHOICES = 20

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.queries.screenings import Screening
 from tiletune.db.records import BriefFailure, Scope, StoredFailure
-from tiletune.model.outcome import Failure, Status
+from tiletune.model.outcomes.outcome import Failure, Status
 from tiletune.results.failures.knob_filter import KnobFilter
 from tiletune.results.failures.listing import chosen_statuses
 from tiletune.results.failures.rejections import rejected_in
-from tiletune.results.versions import current_failures
+from tiletune.results.validity.versions import current_failures
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from tiletune.cute.rules import validate
 from tiletune.db.records import Scope
 from tiletune.kernels.family import Family
-from tiletune.model.config import Config
-from tiletune.model.finding import Finding
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.finding import Finding
 
 
 def rule_findings(family: Family, config: Config, scope: Scope) -> list[Finding] | None:

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tiletune.model.config import Config
 from tiletune.model.errors import InputError
-from tiletune.model.rejections import Rejections
-from tiletune.model.settings import parse_settings
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.settings import parse_settings
+from tiletune.model.outcomes.rejections import Rejections
 
 
 @dataclass(frozen=True)

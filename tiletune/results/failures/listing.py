@@ -9,13 +9,13 @@ from tiletune.db.engine.database import Location, database_path
 from tiletune.db.queries.jobs import count_jobs
 from tiletune.db.queries.outcomes import Outcomes, reading_outcomes
 from tiletune.db.records import Scope, StoredFailure
-from tiletune.model.config import KnobValue
 from tiletune.model.errors import NotFoundError, at_least_one, one_of
-from tiletune.model.outcome import FAILURE_STATUSES, Status
-from tiletune.model.problem import Shape
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.outcomes.outcome import FAILURE_STATUSES, Status
+from tiletune.model.problems.problem import Shape
 from tiletune.results.failures.rejections import rejected_in
 from tiletune.results.selection import KernelName, Selection, Where
-from tiletune.results.versions import is_current
+from tiletune.results.validity.versions import is_current
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope, Stored
 from tiletune.kernels import family_of
 from tiletune.kernels.family import Family
-from tiletune.model.config import Config, KnobValue
-from tiletune.results.versions import is_current
-from tiletune.results.wrong_results import wrong_result_against
+from tiletune.model.kernels.config import Config, KnobValue
+from tiletune.results.validity.versions import is_current
+from tiletune.results.validity.wrong_results import wrong_result_against
 
 # A database may hold millions of timings, so only this many of each kind are read.
 _AT_THE_SAME_SIZE = 20_000

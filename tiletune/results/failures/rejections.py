@@ -10,8 +10,8 @@ from tiletune.db.records import Scope, StoredFailure
 from tiletune.evaluator.screening import screen
 from tiletune.kernels import FAMILIES, family_of
 from tiletune.kernels.space import Space
-from tiletune.model.config import Config
-from tiletune.model.rejections import Rejections
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.rejections import Rejections
 
 
 def rejected_in(

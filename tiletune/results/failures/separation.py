@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiletune.kernels.user.knobs import python_value
-from tiletune.model.config import KnobValue
+from tiletune.model.kernels.config import KnobValue
 
 Features = Mapping[str, KnobValue]
 

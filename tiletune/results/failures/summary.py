@@ -11,15 +11,15 @@ from tiletune.db.queries.outcomes import Outcomes, reading_outcomes
 from tiletune.db.queries.timed_scopes import scopes_timed_by
 from tiletune.db.records import Scope, Stored, StoredFailure
 from tiletune.kernels import family_of
-from tiletune.model.outcome import Status
-from tiletune.model.problem import Shape
+from tiletune.model.outcomes.outcome import Status
+from tiletune.model.problems.problem import Shape
 from tiletune.results.failures.judgement import rule_findings
 from tiletune.results.failures.listing import chosen_statuses, require_job, stored_failures
 from tiletune.results.failures.neighbours import alike, compiled, working
 from tiletune.results.failures.rejections import rejected_in
 from tiletune.results.failures.separation import MOST_TERMS, SIZE, Features, Separation, separate
 from tiletune.results.selection import KernelName, Selection, Where
-from tiletune.results.versions import current_by_job
+from tiletune.results.validity.versions import current_by_job
 
 _LISTED_EXCEPTIONS = 10
 # About this many working configs are compared, from the newest sizes.

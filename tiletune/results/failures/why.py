@@ -11,11 +11,11 @@ from tiletune.db.records import Scope, Stored, StoredBuild, StoredFailure, Store
 from tiletune.evaluator.build_warnings import judge_build
 from tiletune.kernels import family_of
 from tiletune.kernels.space import KnobChoices
-from tiletune.model.config import Config, KnobValue
 from tiletune.model.errors import InputError, NotFoundError
-from tiletune.model.finding import Finding
-from tiletune.model.outcome import FAILURE_STATUSES, OWN_VIOLATIONS, Status
-from tiletune.model.problem import Problem, Shape
+from tiletune.model.kernels.config import Config, KnobValue
+from tiletune.model.outcomes.finding import Finding
+from tiletune.model.outcomes.outcome import FAILURE_STATUSES, OWN_VIOLATIONS, Status
+from tiletune.model.problems.problem import Problem, Shape
 from tiletune.results.assessment import Remark, assess
 from tiletune.results.failures.judgement import rule_findings
 from tiletune.results.failures.neighbours import Neighbour, nearest_working
@@ -24,8 +24,8 @@ from tiletune.results.naming import config_by_id, config_by_knobs
 from tiletune.results.ranking import Result, ranking_down_to
 from tiletune.results.reproduce import command_for, refresh_command
 from tiletune.results.selection import KernelName, Selection, Where
-from tiletune.results.versions import is_current
-from tiletune.results.wrong_results import wrong_result_against
+from tiletune.results.validity.versions import is_current
+from tiletune.results.validity.wrong_results import wrong_result_against
 
 UNTRIED = "untried"
 _OK, _REJECTED = Status.OK.value, Status.REJECTED.value

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels.space import Space
-from tiletune.model.config import Config, KnobValue
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config, KnobValue
+from tiletune.model.problems.problem import Problem
 
 _BORROWED_PER_SIZE = 6
 _SEED_CONFIGS, _SEED_CONFIGS_IF_LEARNED = 64, 160

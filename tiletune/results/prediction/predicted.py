@@ -10,12 +10,12 @@ from tiletune.db.engine.database import Location, database_path
 from tiletune.db.engine.location import SHIPPED
 from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope
-from tiletune.model.config import KnobValue
 from tiletune.model.gpu import GpuModel
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.problems.problem import Problem
 from tiletune.results.reproduce import tune_command
 from tiletune.results.selection import Where
-from tiletune.results.wrong_results import has_failed, wrong_result_if_compiled
+from tiletune.results.validity.wrong_results import has_failed, wrong_result_if_compiled
 
 
 @dataclass(frozen=True)

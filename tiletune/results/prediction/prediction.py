@@ -12,8 +12,8 @@ from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.space import Space
-from tiletune.model.config import Config
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config
+from tiletune.model.problems.problem import Problem
 from tiletune.results.prediction.guesser import Guesser, Measured
 from tiletune.results.ranking import ranking_of_any_age
 

@@ -5,9 +5,9 @@ from numbers import Real
 from typing import Generic, NamedTuple, TypeVar
 
 from tiletune.model.errors import InputError, one_of
-from tiletune.model.kinds.dense import SCALE_BLOCK, parse_epilogue
-from tiletune.model.kinds.experts import ACTIVATIONS, GATED_ACTIVATIONS, Experts
-from tiletune.model.problem import Problem
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK, parse_epilogue
+from tiletune.model.problems.kinds.experts import ACTIVATIONS, GATED_ACTIVATIONS, Experts
+from tiletune.model.problems.problem import Problem
 from tiletune.runtime.arrays.interface import View
 
 T = TypeVar("T")

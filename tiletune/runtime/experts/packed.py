@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from tiletune.cuda.architectures import ARCHITECTURES
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.experts import GATED_ACTIVATIONS, as_experts
-from tiletune.model.kinds.mixed_input import as_mixed_input
-from tiletune.model.layer import Layer
-from tiletune.model.packed_layout import padded_width
+from tiletune.model.problems.kinds.experts import GATED_ACTIVATIONS, as_experts
+from tiletune.model.problems.kinds.mixed_input import as_mixed_input
+from tiletune.model.problems.layer import Layer
+from tiletune.model.problems.packed_layout import padded_width
 from tiletune.runtime.arrays.interface import Array, Arrays, View
 from tiletune.runtime.device import device_at
 from tiletune.runtime.experts.arguments import LayerArrays, check_activation, layer_problem
@@ -20,9 +20,9 @@ from tiletune.runtime.experts.planner import (
     pytorch_plan,
     views_of,
 )
-from tiletune.runtime.operands import dequantized_view
 from tiletune.runtime.packing.plans import Dequantizer
 from tiletune.runtime.packing.weights import PackedWeights, form_of
+from tiletune.runtime.products.operands import dequantized_view
 from tiletune.runtime.sources import Source
 from tiletune.runtime.workspaces import capture_of
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.experts import as_experts
-from tiletune.model.layer import Layer
-from tiletune.model.problem import Problem
+from tiletune.model.problems.kinds.experts import as_experts
+from tiletune.model.problems.layer import Layer
+from tiletune.model.problems.problem import Problem
 from tiletune.runtime.arrays.interface import Array, Arrays, View
 from tiletune.runtime.device import device_at
 from tiletune.runtime.experts.arguments import LayerArrays, check_activation, layer_problem

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from threading import Lock
 
-from tiletune.cuda.chains import ChainFunction, ChainLauncher
-from tiletune.model.array_types import ARRAY_TYPES
+from tiletune.cuda.launching.chains import ChainFunction, ChainLauncher
 from tiletune.model.errors import NotFoundError
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.array_types import ARRAY_TYPES
+from tiletune.model.problems.problem import Problem
 from tiletune.runtime.arrays.interface import Array, Arrays, View
 from tiletune.runtime.device import Device
-from tiletune.runtime.staging import copied
+from tiletune.runtime.products.staging import copied
 
 _ALIGNMENT = 16
 # The names that PyTorch and NumPy give the types of topk_ids, and of packed weights.
@@ -77,7 +77,7 @@ class PytorchPlan:
         self._options = activation, limit, for_autograd
 
     def run(self, given: Sequence[Array]) -> Array:
-        from tiletune.cuda.torch_experts import LayerTensors, expert_layer
+        from tiletune.cuda.baselines.torch_experts import LayerTensors, expert_layer
 
         x, w13, w2, ids, weights, w13_bias, w2_bias, *scales = given
         if not x.numel():
@@ -97,7 +97,7 @@ class PytorchOnCupyPlan:
     def run(self, given: Sequence[Array]) -> Array:
         if not find_spec("torch"):
             raise NotFoundError(f"moe needs PyTorch here, because {self._reason}: install torch")
-        from tiletune.cuda import torch_tensors
+        from tiletune.cuda.baselines import torch_tensors
 
         arrays, x = self._arrays, given[0]
         out = arrays.empty(x, x.shape, x.dtype)

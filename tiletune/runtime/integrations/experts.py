@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tiletune.model.errors import InputError
-from tiletune.model.layer import KernelRange, Layer
+from tiletune.model.problems.layer import KernelRange, Layer
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.decisions import current_source

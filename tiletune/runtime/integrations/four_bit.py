@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tiletune.cuda.architectures import ARCHITECTURES
-from tiletune.model.kinds.mixed_input import as_mixed_input
+from tiletune.model.problems.kinds.mixed_input import as_mixed_input
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.decisions import current_source

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from tiletune.cuda.torch_experts import grouped_gemm
+from tiletune.cuda.baselines.torch_experts import grouped_gemm
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.grouped import Grouped
-from tiletune.model.problem import Problem
+from tiletune.model.problems.kinds.grouped import Grouped
+from tiletune.model.problems.problem import Problem
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array, Arrays
 from tiletune.runtime.arrays.torch_ops import define_op

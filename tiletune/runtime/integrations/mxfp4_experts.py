@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from tiletune.model.errors import InputError
-from tiletune.model.layer import KernelRange, Layer
-from tiletune.model.packed_layout import padded_width
+from tiletune.model.problems.layer import KernelRange, Layer
+from tiletune.model.problems.packed_layout import padded_width
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.experts.moe import moe

@@ -6,12 +6,11 @@ from typing import Any
 import torch
 
 from tiletune.model.errors import InputError
-from tiletune.model.layer import Layer
+from tiletune.model.problems.layer import Layer
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.arrays.torch_ops import define_op
 from tiletune.runtime.decisions import decision_for
-from tiletune.runtime.operands import terms_of
 from tiletune.runtime.packing.plans import in_packed_order
 from tiletune.runtime.packing.weights import (
     PackedWeights,
@@ -20,6 +19,7 @@ from tiletune.runtime.packing.weights import (
     layer_in_form,
     layer_of,
 )
+from tiletune.runtime.products.operands import terms_of
 
 
 def packed_linear(x: Array, w: PackedWeights, bias: Array, activation: str | None) -> Array:

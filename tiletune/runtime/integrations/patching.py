@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import torch
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.dense import GATE_TERMS, Dense
-from tiletune.model.layer import KernelRange, Layer
+from tiletune.model.problems.kinds.dense import GATE_TERMS, Dense
+from tiletune.model.problems.layer import KernelRange, Layer
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import View
 from tiletune.runtime.decisions import current_source
@@ -28,7 +28,7 @@ from tiletune.runtime.integrations.fusion.fusing import fuse_model, separate_wei
 from tiletune.runtime.integrations.layers import tune_layer
 from tiletune.runtime.integrations.left_alone import report_left_alone
 from tiletune.runtime.integrations.mxfp4_experts import take_experts, unpack_experts
-from tiletune.runtime.operands import Views, problem_of
+from tiletune.runtime.products.operands import Views, problem_of
 from tiletune.workloads.models.live.module_experts import experts_of
 from tiletune.workloads.models.live.mxfp4_experts import mxfp4_experts_of, mxfp4_obstacles
 from tiletune.workloads.models.live.torch_module import (

@@ -11,8 +11,8 @@ from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.arrays.torch_ops import define_op
 from tiletune.runtime.decisions import decision_for
 from tiletune.runtime.integrations.packed_op import packed_linear
-from tiletune.runtime.operands import terms_of
 from tiletune.runtime.packing.weights import PackedWeights
+from tiletune.runtime.products.operands import terms_of
 
 
 def linear(

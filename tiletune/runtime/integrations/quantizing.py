@@ -2,7 +2,7 @@
 
 import torch
 
-from tiletune.model.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
 from tiletune.runtime.arrays.interface import Array
 
 _LARGEST = torch.finfo(torch.float8_e4m3fn).max

@@ -7,9 +7,9 @@ from itertools import chain
 from typing import Any
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.mixed_input import MixedInput, as_mixed_input
-from tiletune.model.operation import parse_dtype
-from tiletune.model.packed_layout import Unpacked, padded_width
+from tiletune.model.problems.kinds.mixed_input import MixedInput, as_mixed_input
+from tiletune.model.problems.operation import parse_dtype
+from tiletune.model.problems.packed_layout import Unpacked, padded_width
 from tiletune.runtime.arrays.interface import DTYPE_NAMES, Array, Arrays
 from tiletune.runtime.arrays.libraries import arrays_of
 from tiletune.runtime.packing.checkpoints import (

@@ -2,15 +2,15 @@
 
 from threading import Lock
 
-from tiletune.cuda.dequantize import DequantizeLauncher, can_dequantize
+from tiletune.cuda.baselines.dequantize import DequantizeLauncher, can_dequantize
 from tiletune.model.errors import NotFoundError
-from tiletune.model.kinds.mixed_input import as_mixed_input
-from tiletune.model.layer import Layer
+from tiletune.model.problems.kinds.mixed_input import as_mixed_input
+from tiletune.model.problems.layer import Layer
 from tiletune.runtime.arrays.interface import Array, Arrays, View
 from tiletune.runtime.device import Device
 from tiletune.runtime.packing.weights import PackedWeights
-from tiletune.runtime.plans import ALIGNMENT, CallPlan
-from tiletune.runtime.staging import copied
+from tiletune.runtime.products.plans import ALIGNMENT, CallPlan
+from tiletune.runtime.products.staging import copied
 from tiletune.runtime.workspaces import capture_of
 
 

@@ -5,9 +5,9 @@ from functools import cache, partial
 from typing import Any
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.mixed_input import MixedInput, as_mixed_input
-from tiletune.model.layer import Layer
-from tiletune.model.operation import Operation
+from tiletune.model.problems.kinds.mixed_input import MixedInput, as_mixed_input
+from tiletune.model.problems.layer import Layer
+from tiletune.model.problems.operation import Operation
 from tiletune.runtime.arrays.interface import Array, Arrays
 from tiletune.runtime.arrays.libraries import arrays_of
 from tiletune.runtime.packing.conversions import converted, reinterpreted, zeros

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tiletune.kernels.family import Family
-from tiletune.model.config import Config, KnobValue
-from tiletune.model.outcome import Status
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config, KnobValue
+from tiletune.model.outcomes.outcome import Status
+from tiletune.model.problems.problem import Problem
 from tiletune.results.failures.separation import SIZE
 
 # The same bad memory access can show as any of these, by chance.

@@ -14,13 +14,13 @@ from tiletune.kernels.space import KnobChoices
 from tiletune.kernels.user.definition import Kernel
 from tiletune.kernels.user.loading import load_family
 from tiletune.model.errors import InputError, TiletuneError
-from tiletune.model.outcome import Status
-from tiletune.model.problem import Shape
+from tiletune.model.outcomes.outcome import Status
+from tiletune.model.problems.problem import Shape
 from tiletune.results.failures.neighbours import nearest_working
 from tiletune.results.failures.why import Explanation, Subject, find_subject, why
 from tiletune.results.selection import KernelName, Selection
 from tiletune.search.diagnose.ablations import plan_experiments
-from tiletune.search.job.report import Progress
+from tiletune.search.job.progress.report import Progress
 from tiletune.search.job.spec.job_spec import Size
 from tiletune.search.job.spec.resolved_job import ResolvedJob, usable_cpus
 from tiletune.search.job.spec.target import Target, choose_target

@@ -2,14 +2,14 @@
 
 from dataclasses import asdict
 
-from tiletune.cuda.toolchain import find_sanitizer
+from tiletune.cuda.compiling.toolchain import find_sanitizer
 from tiletune.db.records import StoredFailure
 from tiletune.evaluator.compiler import Binary
 from tiletune.evaluator.sanitizer import read_report
 from tiletune.evaluator.workers.compile_worker import CompileWorker
 from tiletune.evaluator.workers.gpu_worker import GpuWorker
 from tiletune.kernels.family import Family
-from tiletune.model.outcome import Failure, Status
+from tiletune.model.outcomes.outcome import Failure, Status
 from tiletune.search.diagnose.ablations import AblationPlan, Experiment, conclude
 from tiletune.search.job.running_job import RunningJob
 

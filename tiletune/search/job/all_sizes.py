@@ -11,7 +11,7 @@ from tiletune.evaluator.obstacles import obstacle_to
 from tiletune.evaluator.workers.gpu_worker import GpuWorker, UnfitSizeError
 from tiletune.evaluator.workers.remote import StoppedError
 from tiletune.kernels import FAMILIES
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 from tiletune.results.selection import are_two_files
 from tiletune.search.job.budgets.budget import Budget, trial_limit
 from tiletune.search.job.budgets.forecast import forecast
@@ -20,7 +20,7 @@ from tiletune.search.job.compile_ahead import CompileAhead
 from tiletune.search.job.finals.final import hold_final
 from tiletune.search.job.finals.token_ranges import RangeBenchmarks
 from tiletune.search.job.history import History, forget_stale_trials, name_of, read_history
-from tiletune.search.job.interrupt import Interrupt
+from tiletune.search.job.progress.interrupt import Interrupt
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.job.screener import Screener
 from tiletune.search.job.search_loop import SearchLoop

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from tiletune.model.config import Config
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config
+from tiletune.model.problems.problem import Problem
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.strategies.candidates import Candidates
 

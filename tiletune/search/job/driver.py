@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.db.engine.database import Location, database_path, reading, writing
 from tiletune.db.queries.jobs import read_jobs
 from tiletune.db.records import StoredJob
@@ -19,12 +19,12 @@ from tiletune.model.garbage import collecting_seldom
 from tiletune.results.reproduce import command
 from tiletune.search.job.all_sizes import has_nothing_to_run, search_all_sizes
 from tiletune.search.job.budgets.forecast import overrun
-from tiletune.search.job.heartbeat import Heartbeat
-from tiletune.search.job.interrupt import Interrupt
-from tiletune.search.job.report import JobReport, Progress, totals_of
+from tiletune.search.job.progress.heartbeat import Heartbeat
+from tiletune.search.job.progress.interrupt import Interrupt
+from tiletune.search.job.progress.report import JobReport, Progress, totals_of
+from tiletune.search.job.progress.tracker import Board
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.job.spec.resolved_job import ResolvedJob
-from tiletune.search.job.tracker import Board
 from tiletune.search.job.workers import workers_for
 from tiletune.search.strategies.study import quiet_optuna
 

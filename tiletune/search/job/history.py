@@ -11,13 +11,17 @@ from tiletune.db.records import Scope, Stored, StoredMeasurement
 from tiletune.evaluator.compiler import Binary
 from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels.space import Space
-from tiletune.model.config import Config
-from tiletune.model.outcome import RUN_FAILURE_STATUSES, Failure, Status, Timing
-from tiletune.model.version import hashes_of, names_binary
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.version import hashes_of, names_binary
+from tiletune.model.outcomes.outcome import RUN_FAILURE_STATUSES, Failure, Status, Timing
 from tiletune.results.energy import has_energy
 from tiletune.results.ranking import ranking
-from tiletune.results.versions import is_current
-from tiletune.results.wrong_results import may_share_code, wrong_result, wrong_result_against
+from tiletune.results.validity.versions import is_current
+from tiletune.results.validity.wrong_results import (
+    may_share_code,
+    wrong_result,
+    wrong_result_against,
+)
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.strategies.study import TrialOutcome
 

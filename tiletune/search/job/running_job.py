@@ -21,19 +21,19 @@ from tiletune.evaluator.workers.work_queue import WorkQueue
 from tiletune.evaluator.workers.worker_pool import WorkerPool
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.family import Family
-from tiletune.model.config import Config
 from tiletune.model.errors import TiletuneError
-from tiletune.model.layer import Layer
-from tiletune.model.objective import ENERGY
-from tiletune.model.outcome import Failure, Final, Status, Timing
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.objective import ENERGY
+from tiletune.model.outcomes.outcome import Failure, Final, Status, Timing
+from tiletune.model.problems.layer import Layer
+from tiletune.model.problems.problem import Problem
 from tiletune.results.dispatch_table import DispatchTable, FinalTimes, LayerReport
-from tiletune.search.job.heartbeat import Heartbeat
-from tiletune.search.job.interrupt import Interrupt
-from tiletune.search.job.report import ShapeReport
+from tiletune.search.job.progress.heartbeat import Heartbeat
+from tiletune.search.job.progress.interrupt import Interrupt
+from tiletune.search.job.progress.report import ShapeReport
+from tiletune.search.job.progress.tracker import Tracker
 from tiletune.search.job.shared_compiles import SharedCompiles
 from tiletune.search.job.spec.resolved_job import ResolvedJob
-from tiletune.search.job.tracker import Tracker
 from tiletune.search.strategies.shared_memory import SharedMemoryModel
 
 Result = TypeVar("Result")

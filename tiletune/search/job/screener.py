@@ -22,10 +22,10 @@ from tiletune.evaluator.obstacles import last_obstacle
 from tiletune.evaluator.screening import screen
 from tiletune.evaluator.workers.compile_worker import CompileWorker
 from tiletune.kernels.space import Space
-from tiletune.model.operation import Operation
-from tiletune.model.outcome import Failure, Rejection, Status
-from tiletune.model.problem import Problem
-from tiletune.model.rejections import Rejections
+from tiletune.model.outcomes.outcome import Failure, Rejection, Status
+from tiletune.model.outcomes.rejections import Rejections
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.strategies.candidates import Candidates
 

@@ -16,8 +16,8 @@ from tiletune.evaluator.compiler import Binary
 from tiletune.evaluator.workers.gpu_process import Outcome
 from tiletune.evaluator.workers.gpu_worker import GpuWorker
 from tiletune.evaluator.workers.remote import StoppedError
-from tiletune.model.config import Config
-from tiletune.model.outcome import Failure, Timing
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.outcome import Failure, Timing
 from tiletune.search.job.budgets.budget import Budget
 from tiletune.search.job.compile_ahead import CompileAhead
 from tiletune.search.job.history import History, name_of

@@ -11,8 +11,8 @@ from tiletune.evaluator.backends import backend_named
 from tiletune.evaluator.compiler import Binary
 from tiletune.evaluator.workers.compile_worker import CompileWorker
 from tiletune.evaluator.workers.work_queue import WorkQueue
-from tiletune.model.kernel import Compilable
-from tiletune.model.outcome import Failure
+from tiletune.model.kernels.kernel import Compilable
+from tiletune.model.outcomes.outcome import Failure
 
 Compile = Future[Binary | Failure]
 

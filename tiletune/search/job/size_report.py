@@ -6,14 +6,14 @@ from tiletune.db.queries.outcomes import Outcomes
 from tiletune.db.records import Scope
 from tiletune.evaluator.obstacles import explained
 from tiletune.kernels.space import Space
-from tiletune.model.config import Config
-from tiletune.model.outcome import Failure, Status
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.outcome import Failure, Status
 from tiletune.results.energy import ranking_for
 from tiletune.results.ranking import Result, ranking
 from tiletune.results.reproduce import command, problem_options
-from tiletune.results.wrong_results import wrong_result
+from tiletune.results.validity.wrong_results import wrong_result
 from tiletune.search.job.history import History, name_of
-from tiletune.search.job.report import Baseline, ShapeReport
+from tiletune.search.job.progress.report import Baseline, ShapeReport
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.strategies.candidates import Candidates
 from tiletune.search.strategies.study import TrialOutcome

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 from tiletune.results.prediction.prediction import similar_sizes
 from tiletune.search.job.budgets.budget import trial_limit
 from tiletune.search.job.running_job import RunningJob

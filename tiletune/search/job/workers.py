@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from threading import Thread
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.cuda.monitor import Monitor
 from tiletune.evaluator.bench.precompile import precompile_bench
 from tiletune.evaluator.workers.cluster import NodeProbe, joined_ray
@@ -15,7 +15,7 @@ from tiletune.evaluator.workers.local_ray import local_ray
 from tiletune.evaluator.workers.node import local_node
 from tiletune.evaluator.workers.remote import StoppedError
 from tiletune.evaluator.workers.worker_pool import WorkerPool
-from tiletune.search.job.interrupt import Interrupt
+from tiletune.search.job.progress.interrupt import Interrupt
 from tiletune.search.job.spec.resolved_job import ResolvedJob
 from tiletune.search.job.spec.target import as_before, targets_among
 

@@ -10,10 +10,10 @@ from tiletune.evaluator.screening import screen
 from tiletune.kernels import FAMILIES
 from tiletune.kernels.family import Family, Knobs
 from tiletune.kernels.space import Space, chosen_values
-from tiletune.model.config import Config, Knob, KnobValue
 from tiletune.model.errors import InputError
-from tiletune.model.operation import Operation
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config, Knob, KnobValue
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem
 from tiletune.search.replay.reading import read_recording
 from tiletune.search.replay.recording import Origin, Recording
 from tiletune.search.strategies.candidates import Candidates

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tiletune.model.config import KnobValue
 from tiletune.model.errors import InputError
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.problems.problem import Problem
 
 MAX_KNOBS = 60
 

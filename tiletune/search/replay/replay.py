@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 
-from tiletune.model.config import Config, KnobValue
 from tiletune.model.errors import InputError, at_least_one
+from tiletune.model.kernels.config import Config, KnobValue
 from tiletune.results.prediction.prediction import Known
 from tiletune.search.replay.recorded_space import RecordedSpace
 from tiletune.search.strategies.strategy import Strategy, check_strategy, strategy_name

@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any
 
 from tiletune.model.errors import InputError, one_of
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 from tiletune.search.replay.recording import Origin, RecordedTrial, Recording, read_time, table
 
 _UNITS_US = {

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiletune.kernels.space import Space
-from tiletune.model.config import Config, KnobValue
+from tiletune.model.kernels.config import Config, KnobValue
 
 
 class Candidates:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiletune.kernels.family import CostFactor
-from tiletune.model.config import KnobValue
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.problems.problem import Problem
 from tiletune.search.strategies.candidates import Candidates
 
 Floats = NDArray[np.floating]

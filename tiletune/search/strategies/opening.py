@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from tiletune.model.config import Config
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config
+from tiletune.model.problems.problem import Problem
 from tiletune.results.prediction.guesser import tiling_of
 from tiletune.results.prediction.prediction import Known, guesses
 from tiletune.search.strategies.candidates import Candidates

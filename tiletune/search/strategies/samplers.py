@@ -14,8 +14,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from optuna.samplers import BaseSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
-from tiletune.model.config import KnobValue
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import KnobValue
+from tiletune.model.problems.problem import Problem
 from tiletune.search.strategies.candidates import Candidates
 from tiletune.search.strategies.opening import Opening
 from tiletune.search.strategies.strategy import grid_values

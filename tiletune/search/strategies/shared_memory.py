@@ -4,8 +4,8 @@ from math import log
 
 import numpy as np
 
-from tiletune.model.config import Config
-from tiletune.model.outcome import OUT_OF_SHARED_MEMORY, Build, Failure
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.outcome import OUT_OF_SHARED_MEMORY, Build, Failure
 from tiletune.search.strategies.candidates import Candidates
 from tiletune.search.strategies.features import features_of
 

@@ -10,9 +10,9 @@ from optuna.storages import InMemoryStorage
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
-from tiletune.model.config import Config
-from tiletune.model.outcome import Failure, Status
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.outcome import Failure, Status
+from tiletune.model.problems.problem import Problem
 from tiletune.search.strategies.candidates import Candidates
 from tiletune.search.strategies.guided import GuidedSampler
 from tiletune.search.strategies.opening import Opening

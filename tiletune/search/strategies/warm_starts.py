@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import NamedTuple
 
-from tiletune.model.config import Config
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config
+from tiletune.model.problems.problem import Problem
 from tiletune.results.prediction.prediction import Known, likeness, predict
 from tiletune.search.strategies.candidates import Candidates
 from tiletune.search.strategies.opening import Opening, opening_of

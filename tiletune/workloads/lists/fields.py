@@ -7,7 +7,7 @@ from itertools import permutations
 from typing import Any
 
 from tiletune.model.errors import InputError
-from tiletune.model.problem import parse_shape
+from tiletune.model.problems.problem import parse_shape
 from tiletune.workloads.call import Call, input_type, output_caveats
 from tiletune.workloads.cells import known_type, read_type, whole_number
 from tiletune.workloads.tally import Tally

@@ -3,10 +3,10 @@
 from typing import Any
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds import LISTED_KINDS
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.operation import Operation
-from tiletune.model.problem import Problem, parse_shape
+from tiletune.model.problems.kinds import LISTED_KINDS
+from tiletune.model.problems.kinds.experts import Experts
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem, parse_shape
 from tiletune.workloads.cells import whole_number
 from tiletune.workloads.lists.fields import read_names
 from tiletune.workloads.tally import Tally

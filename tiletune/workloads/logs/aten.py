@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tiletune.model.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
 from tiletune.workloads.call import Call, LeftOutError, input_type
 from tiletune.workloads.cells import known_type
 from tiletune.workloads.logs.blas_types import FNUZ_CAVEAT

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds import why_left_out
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.kinds.mixed_input import MixedInput
-from tiletune.model.problem import Problem, parse_shape
+from tiletune.model.problems.kinds import why_left_out
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.kinds.experts import Experts
+from tiletune.model.problems.kinds.mixed_input import MixedInput
+from tiletune.model.problems.problem import Problem, parse_shape
 from tiletune.workloads.models.gating import with_gates
 from tiletune.workloads.models.projection import Projection, by_block, fused
 from tiletune.workloads.models.settings import Settings

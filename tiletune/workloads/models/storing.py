@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from tiletune.model.kinds.dense import SCALE_TERMS
-from tiletune.model.operation import OUTPUT_DTYPES
+from tiletune.model.problems.kinds.dense import SCALE_TERMS
+from tiletune.model.problems.operation import OUTPUT_DTYPES
 from tiletune.workloads.cells import known_type
 from tiletune.workloads.models.projection import Projection
 from tiletune.workloads.models.quantization.assignment import Quantization, quantization_config

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tiletune.model.kinds.experts import GATED_ACTIVATIONS
+from tiletune.model.problems.kinds.experts import GATED_ACTIVATIONS
 
 MAX_LAYERS = 1000
 

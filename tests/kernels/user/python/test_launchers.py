@@ -11,7 +11,7 @@ import torch
 import tiletune
 from tests.support import numpy_gpu
 from tests.support.stand_in import STAND_IN
-from tiletune.cuda import torch_tensors
+from tiletune.cuda.baselines import torch_tensors
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.backends.python import returned_outputs, triton_launcher
 from tiletune.evaluator.bench.cupy_bench import CupyBench

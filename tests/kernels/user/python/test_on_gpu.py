@@ -8,7 +8,7 @@ from tiletune.cuda.discovery import find_gpus
 from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.compiler import Binary
 from tiletune.kernels.user.loading import load_family
-from tiletune.model.outcome import Timing
+from tiletune.model.outcomes.outcome import Timing
 
 pytestmark = pytest.mark.gpu
 

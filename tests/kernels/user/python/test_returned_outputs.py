@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tiletune import InputError
-from tiletune.cuda import torch_tensors
+from tiletune.cuda.baselines import torch_tensors
 from tiletune.evaluator.backends.python import returned_outputs
 from tiletune.evaluator.backends.python.returned_outputs import Allocations, Output, ReturnedOutputs
 

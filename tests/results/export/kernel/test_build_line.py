@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import tiletune
-from tiletune.cuda.toolchain import find_nvcc
+from tiletune.cuda.compiling.toolchain import find_nvcc
 
 SM90A = "-gencode arch=compute_90a,code=sm_90a"
 

@@ -13,9 +13,9 @@ import tiletune
 from tests.support.exported import ExportedLauncher, build_cutlass_library, build_library
 from tests.support.stand_in import STAND_IN
 from tests.support.store import SHAPE, SM90, made_up_job
-from tiletune.cuda.toolchain import cute_folders, find_nvcc
-from tiletune.model.problem import Problem
-from tiletune.model.tile_fitting import fitted_rows
+from tiletune.cuda.compiling.toolchain import cute_folders, find_nvcc
+from tiletune.model.kernels.tile_fitting import fitted_rows
+from tiletune.model.problems.problem import Problem
 
 SMALL = {"tile_m": 16, "tile_n": 48, "atom_layout": "1x1x1"}
 CASES = {

@@ -17,10 +17,11 @@ from tests.runtime.integrations.vllm import engine, stand_ins
 from tests.support import stand_in_driver
 from tests.support.experts import use_one_config
 from tests.support.store import SM90, made_up_job
-from tiletune.runtime import device, plans
+from tiletune.runtime import device
 from tiletune.runtime.experts import planner as expert_planner
 from tiletune.runtime.experts.plans import ChainPlan, PytorchPlan
 from tiletune.runtime.integrations.vllm import comparison, sizes
+from tiletune.runtime.products import plans
 
 # isort: split
 from vllm import plugins

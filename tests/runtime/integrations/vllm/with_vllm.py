@@ -20,7 +20,7 @@ from tests.runtime.integrations.vllm.serving import (
     prepare_fp8,
 )
 from tests.support.experts import use_one_config
-from tiletune.cuda import nvrtc
+from tiletune.cuda.compiling import nvrtc
 from tiletune.runtime import device
 from tiletune.runtime.integrations.vllm import comparison, linear, register
 from tiletune.runtime.integrations.vllm.experts import ExpertsProduct

@@ -5,16 +5,16 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator.backends.backend import Loaded, Runnable
 from tiletune.evaluator.backends.python.recording import FORMAT
 from tiletune.evaluator.backends.python.traced import TracedBackend
 from tiletune.evaluator.compile_errors import host_fault
 from tiletune.evaluator.compiler import Binary
 from tiletune.model.gpu import Gpu
-from tiletune.model.outcome import Failure
-from tiletune.model.problem import Problem
-from tiletune.model.python_kernel import CUTE_DSL, PythonKernel
+from tiletune.model.kernels.python_kernel import CUTE_DSL, PythonKernel
+from tiletune.model.outcomes.outcome import Failure
+from tiletune.model.problems.problem import Problem
 
 
 class CuteDslBackend(TracedBackend):

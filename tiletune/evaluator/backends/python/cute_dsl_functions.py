@@ -20,7 +20,7 @@ from cutlass.cute.export.aot_config import get_libdir
 from cutlass.cute.runtime import _Tensor
 from cutlass.cutlass_dsl.cutlass import CutlassBaseDSL
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator.backends.python.recording import PREFIX
 from tiletune.kernels.user.python.torch_tracing import STREAM_HANDLE
 

@@ -20,7 +20,7 @@ from tiletune.evaluator.backends.python.recording import (
     HostCall,
     RecordedCalls,
 )
-from tiletune.model.outcome import Failure, LaunchError, Status
+from tiletune.model.outcomes.outcome import Failure, LaunchError, Status
 
 
 class LoadedCalls(Loaded):

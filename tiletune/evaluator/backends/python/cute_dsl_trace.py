@@ -8,7 +8,7 @@ from cuda.bindings.driver import CUstream
 from cutlass.utils import HardwareInfo
 
 from tiletune.cuda.architectures import ARCHITECTURES
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator.backends.python.cute_dsl_functions import Built, record_calls
 from tiletune.evaluator.backends.python.errors import explain, out_of_shared_memory
 from tiletune.evaluator.backends.python.recording import (
@@ -29,9 +29,9 @@ from tiletune.kernels.user.python.torch_tracing import (
     TracedTensors,
 )
 from tiletune.model.errors import InputError
-from tiletune.model.outcome import Failure
-from tiletune.model.python_kernel import Card, PythonKernel
-from tiletune.model.user_kernel import STREAM, WORKSPACE
+from tiletune.model.kernels.python_kernel import Card, PythonKernel
+from tiletune.model.kernels.user_kernel import STREAM, WORKSPACE
+from tiletune.model.outcomes.outcome import Failure
 
 _ADDRESS_BYTES = 8
 _ALIGNMENT = 1024

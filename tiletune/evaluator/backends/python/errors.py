@@ -9,8 +9,8 @@ from typing import Any
 
 from tiletune.evaluator.compile_errors import host_fault
 from tiletune.model.errors import InputError
-from tiletune.model.outcome import OUT_OF_SHARED_MEMORY, Failure, LaunchError, Status
-from tiletune.model.python_kernel import Program
+from tiletune.model.kernels.python_kernel import Program
+from tiletune.model.outcomes.outcome import OUT_OF_SHARED_MEMORY, Failure, LaunchError, Status
 
 _LONGEST_LINE = 400
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")

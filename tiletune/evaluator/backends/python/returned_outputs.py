@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
-from tiletune.cuda.torch_tensors import bytes_at, tensor_at, torch_type
+from tiletune.cuda.baselines.torch_tensors import bytes_at, tensor_at, torch_type
 from tiletune.kernels.user.python.torch_tracing import ALLOCATIONS, ZEROED_ALLOCATIONS
-from tiletune.model.array_types import ARRAY_TYPES
 from tiletune.model.errors import InputError
+from tiletune.model.kernels.array_types import ARRAY_TYPES
 
 
 class Output(NamedTuple):

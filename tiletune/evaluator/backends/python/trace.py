@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from tiletune.cuda.cubin import Cubin
-from tiletune.cuda.torch_tensors import torch_type
+from tiletune.cuda.baselines.torch_tensors import torch_type
+from tiletune.cuda.compiling.cubin import Cubin
 from tiletune.evaluator.binary_hash import binary_hash
 from tiletune.evaluator.compiler import Binary
 from tiletune.evaluator.factors import FACTORS
-from tiletune.model.kernel import digest
-from tiletune.model.outcome import Build, Failure, Status
-from tiletune.model.python_kernel import PythonKernel, PythonLaunch
+from tiletune.model.kernels.kernel import digest
+from tiletune.model.kernels.python_kernel import PythonKernel, PythonLaunch
+from tiletune.model.outcomes.outcome import Build, Failure, Status
 
 
 def traced_arguments(launch: PythonLaunch) -> dict[str, Any]:

@@ -3,15 +3,15 @@
 import signal
 from dataclasses import replace
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator.backends.backend import Backend
 from tiletune.evaluator.backends.python.errors import with_diagnostics
 from tiletune.evaluator.compile_errors import host_fault
 from tiletune.evaluator.compiler import Binary
 from tiletune.kernels.user.python.tracer import Tracer, TracerDiedError
 from tiletune.model.errors import InputError
-from tiletune.model.outcome import Failure, Status
-from tiletune.model.python_kernel import Card, PythonKernel
+from tiletune.model.kernels.python_kernel import Card, PythonKernel
+from tiletune.model.outcomes.outcome import Failure, Status
 
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGILL, signal.SIGFPE)
 

@@ -3,13 +3,13 @@
 import os
 from typing import Any
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator.backends.backend import Loaded, Runnable
 from tiletune.evaluator.backends.python.traced import TracedBackend
 from tiletune.kernels.user.python.tracer import triton_settings
 from tiletune.model.gpu import Gpu
-from tiletune.model.problem import Problem
-from tiletune.model.python_kernel import TRITON, PythonKernel
+from tiletune.model.kernels.python_kernel import TRITON, PythonKernel
+from tiletune.model.problems.problem import Problem
 
 
 class TritonBackend(TracedBackend):

@@ -12,7 +12,7 @@ import torch
 import triton
 from triton.runtime.cache import get_cache_manager, triton_key
 
-from tiletune.cuda import torch_tensors
+from tiletune.cuda.baselines import torch_tensors
 from tiletune.evaluator.backends.backend import SIZES_OF, Call, Loaded, Runnable
 from tiletune.evaluator.backends.python.errors import explain, knobs_unused
 from tiletune.evaluator.backends.python.returned_outputs import Allocations, Output, ReturnedOutputs
@@ -20,9 +20,9 @@ from tiletune.kernels.user.python.calling import BoundEntry, Caller, returned_te
 from tiletune.kernels.user.python.program import Functions, load
 from tiletune.kernels.user.python.triton_knobs import TritonSetting, applying, intercept_launches
 from tiletune.model.errors import TiletuneError
-from tiletune.model.outcome import LaunchError
-from tiletune.model.python_kernel import Program, PythonLaunch
-from tiletune.model.user_kernel import STREAM
+from tiletune.model.kernels.python_kernel import Program, PythonLaunch
+from tiletune.model.kernels.user_kernel import STREAM
+from tiletune.model.outcomes.outcome import LaunchError
 
 
 class TritonRuntime:

@@ -6,7 +6,7 @@ from pathlib import Path
 from triton.runtime import driver
 from triton.runtime.cache import get_cache_manager
 
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator.backends.python.errors import explain, knobs_unused
 from tiletune.evaluator.backends.python.trace import binary_of, nothing_launched, traced_arguments
 from tiletune.evaluator.compiler import Binary
@@ -14,9 +14,9 @@ from tiletune.kernels.user.python.calling import Caller, returned_tensors
 from tiletune.kernels.user.python.program import load
 from tiletune.kernels.user.python.torch_tracing import STREAM_HANDLE, TracedTensors
 from tiletune.kernels.user.python.triton_knobs import TritonSetting, applying
-from tiletune.model.outcome import Failure, Status
-from tiletune.model.python_kernel import PythonKernel
-from tiletune.model.user_kernel import STREAM
+from tiletune.model.kernels.python_kernel import PythonKernel
+from tiletune.model.kernels.user_kernel import STREAM
+from tiletune.model.outcomes.outcome import Failure, Status
 
 # Triton cuts the names of its cache's files to this length.
 _LONGEST_NAME = 150

@@ -8,13 +8,13 @@ import cupy
 import numpy as np
 
 from tiletune.evaluator.bench.inputs.matrix import Matrix
-from tiletune.model.array_types import ARRAY_TYPES
+from tiletune.model.kernels.array_types import ARRAY_TYPES
 
 
 @contextmanager
 def running_on(library: str, stream: cupy.cuda.Stream) -> Iterator[None]:
     if library == "torch":
-        from tiletune.cuda import torch_tensors
+        from tiletune.cuda.baselines import torch_tensors
 
         with torch_tensors.on_stream(stream.ptr):
             yield
@@ -29,7 +29,7 @@ def to_array(matrix: Matrix, shape: tuple[int, ...], library: str, stream: cupy.
     """A copy. Floating-point values are widened: to f64 for NumPy, and to f32 on the GPU."""
     is_integer = ARRAY_TYPES[matrix.dtype].is_integer
     if library == "torch":
-        from tiletune.cuda import torch_tensors
+        from tiletune.cuda.baselines import torch_tensors
 
         tensor = torch_tensors.tensor_at(matrix.address, matrix.dtype, shape)
         return tensor.clone() if is_integer or matrix.element_bytes == 4 else tensor.float()
@@ -43,7 +43,7 @@ def to_array(matrix: Matrix, shape: tuple[int, ...], library: str, stream: cupy.
 def store(array: Any, matrix: Matrix) -> None:
     """Writes an array of any of the three libraries into a matrix of as many elements."""
     if _is_tensor(array) and array.is_cuda:
-        from tiletune.cuda import torch_tensors
+        from tiletune.cuda.baselines import torch_tensors
 
         torch_tensors.tensor_at(matrix.address, matrix.dtype, array.shape).copy_(array.detach())
     elif _is_tensor(array):

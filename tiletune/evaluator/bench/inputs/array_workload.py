@@ -19,9 +19,9 @@ from tiletune.evaluator.bench.inputs.footprint import sets_to_outgrow_l2
 from tiletune.evaluator.bench.inputs.harness import Harness
 from tiletune.evaluator.bench.inputs.matrix import Matrix, numpy_type
 from tiletune.evaluator.bench.inputs.workload import BenchWorkload, Case, Expected
-from tiletune.model.array_types import ARRAY_TYPES
-from tiletune.model.problem import Problem
-from tiletune.model.user_kernel import ARRAY_OUTPUT, RNG, ArrayContract, ArraySpec, sizes_of
+from tiletune.model.kernels.array_types import ARRAY_TYPES
+from tiletune.model.kernels.user_kernel import ARRAY_OUTPUT, RNG, ArrayContract, ArraySpec, sizes_of
+from tiletune.model.problems.problem import Problem
 
 # Wider integers are seldom data, and are most often indices.
 _WIDE_INTEGERS = (0, 7)

@@ -7,7 +7,7 @@ from functools import partial
 
 import cupy
 
-from tiletune.cuda.cublas_library import (
+from tiletune.cuda.baselines.cublas_library import (
     CUBLAS_WORKSPACE_BYTES,
     DATA_TYPES,
     CublasError,
@@ -16,12 +16,12 @@ from tiletune.cuda.cublas_library import (
     compute_type,
     transposes,
 )
-from tiletune.cuda.cublas_lt import BLOCK_SCALE_MULTIPLE, CublasLt, LtMatmul
+from tiletune.cuda.baselines.cublas_lt import BLOCK_SCALE_MULTIPLE, CublasLt, LtMatmul
 from tiletune.evaluator.backends.backend import Call
 from tiletune.evaluator.bench.inputs.matrix import Operands
 from tiletune.evaluator.factors import FACTORS
-from tiletune.model.kinds.dense import as_dense
-from tiletune.model.problem import Problem
+from tiletune.model.problems.kinds.dense import as_dense
+from tiletune.model.problems.problem import Problem
 
 _DEFAULT_ALGORITHM = -1
 

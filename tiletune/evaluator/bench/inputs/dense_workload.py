@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cached_property, partial
 from math import log2, prod, sqrt
 
-from tiletune.cuda.cublas_library import CublasError
-from tiletune.cuda.gate import GateLauncher
+from tiletune.cuda.baselines.cublas_library import CublasError
+from tiletune.cuda.baselines.gate import GateLauncher
 from tiletune.cute.hardware.mma_atoms import WGMMA_K_BYTES
 from tiletune.evaluator.backends.backend import Call
 from tiletune.evaluator.bench.inputs.footprint import sets_to_outgrow_l2
@@ -15,10 +15,10 @@ from tiletune.evaluator.bench.inputs.harness import Harness
 from tiletune.evaluator.bench.inputs.matrix import Matrix, Operands
 from tiletune.evaluator.bench.inputs.workload import BenchWorkload, Case, Expected
 from tiletune.evaluator.factors import FACTORS, SCALES
-from tiletune.model.kinds.dense import GATE_TERMS, as_dense
-from tiletune.model.operation import ELEMENT_BYTES
-from tiletune.model.problem import Problem
-from tiletune.model.user_kernel import GemmContract
+from tiletune.model.kernels.user_kernel import GemmContract
+from tiletune.model.problems.kinds.dense import GATE_TERMS, as_dense
+from tiletune.model.problems.operation import ELEMENT_BYTES
+from tiletune.model.problems.problem import Problem
 
 UNIT_ROUNDOFF = {"bf16": 2.0**-8, "f16": 2.0**-11, "f32": 2.0**-22}
 # Sums of this many terms of ±1 stay within ±256, where bf16 holds every integer.

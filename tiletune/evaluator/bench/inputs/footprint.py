@@ -2,12 +2,12 @@
 
 from math import prod
 
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.kinds.mixed_input import MixedInput
-from tiletune.model.operation import ELEMENT_BYTES
-from tiletune.model.problem import Problem
-from tiletune.model.user_kernel import ArrayContract, Contract
+from tiletune.model.kernels.user_kernel import ArrayContract, Contract
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.kinds.experts import Experts
+from tiletune.model.problems.kinds.mixed_input import MixedInput
+from tiletune.model.problems.operation import ELEMENT_BYTES
+from tiletune.model.problems.problem import Problem
 
 # The context, guard bands, and the workspaces of a final's candidates.
 _OVERHEAD_BYTES = 2 * 1024**3

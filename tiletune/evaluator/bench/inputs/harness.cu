@@ -105,7 +105,7 @@ __device__ u32 word_of(u32 code, bool is_mxfp4) {
   return is_mxfp4 ? (code & 7) * 0x02490249 | (code >> 3) * 0xf000f000 : code * 0x11111111;
 }
 
-// model/packed_layout.py has the layout.
+// packed_layout.py has the layout.
 // Codes are random, but 16 neighbouring threads have all 16 at each place of each of their words.
 // Zero points are random. With `is_exact` a scale is 1 or 2, and otherwise any value from 1/8 to
 // 1/2. An int4's scale has either sign, and an MXFP4's is a power of two. Parts of

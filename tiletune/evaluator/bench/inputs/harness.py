@@ -9,17 +9,17 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from tiletune.cuda.binary_cache import BinaryCache
-from tiletune.cuda.gate import GateKernels, gate_source
+from tiletune.cuda.baselines.gate import GateKernels, gate_source
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.evaluator.bench.inputs.cublas import Cublas
 from tiletune.evaluator.bench.inputs.matrix import Matrix, Operands
 from tiletune.evaluator.bench.inputs.workload import Expected
 from tiletune.evaluator.compiler import compile_source
-from tiletune.model.array_types import ARRAY_TYPES
 from tiletune.model.gpu import Gpu
-from tiletune.model.kinds.dense import GATE_TERMS, SCALE_BLOCK, as_dense
-from tiletune.model.kinds.quantized_weights import QuantizedWeights
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.array_types import ARRAY_TYPES
+from tiletune.model.problems.kinds.dense import GATE_TERMS, SCALE_BLOCK, as_dense
+from tiletune.model.problems.kinds.quantized_weights import QuantizedWeights
+from tiletune.model.problems.problem import Problem
 
 _THREADS = 256
 _BLOCKS_PER_SM = 8

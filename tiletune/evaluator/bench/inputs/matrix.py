@@ -8,8 +8,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from tiletune.cuda.driver_calls import Addresses
-from tiletune.model.array_types import ARRAY_TYPES
+from tiletune.cuda.launching.driver_calls import Addresses
+from tiletune.model.kernels.array_types import ARRAY_TYPES
 
 POISON_BYTE = 0xFF
 _ALIGNMENT = 1024

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from functools import partial
 from math import prod, sqrt
 
-from tiletune.cuda.dequantize import DequantizeLauncher
+from tiletune.cuda.baselines.dequantize import DequantizeLauncher
 from tiletune.evaluator.backends.backend import Call
 from tiletune.evaluator.bench.inputs.dense_workload import UNIT_ROUNDOFF
 from tiletune.evaluator.bench.inputs.footprint import sets_to_outgrow_l2
 from tiletune.evaluator.bench.inputs.harness import Harness
 from tiletune.evaluator.bench.inputs.matrix import Matrix, Operands
 from tiletune.evaluator.bench.inputs.workload import BenchWorkload, Case, Expected
-from tiletune.model.kinds.mixed_input import as_mixed_input
-from tiletune.model.problem import Problem
+from tiletune.model.problems.kinds.mixed_input import as_mixed_input
+from tiletune.model.problems.problem import Problem
 
 # Sums of this many weights, of up to 30 each, nearly all stay within ±256, where bf16 holds every
 # integer.

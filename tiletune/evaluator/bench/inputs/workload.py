@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tiletune.evaluator.backends.backend import Call
 from tiletune.evaluator.bench.inputs.matrix import LaunchArrays, Matrix
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 
 
 class Expected(NamedTuple):

@@ -3,7 +3,7 @@
 //   | codes of K 0 to 63 | scales | zero points | codes of K 64 to 127 |
 //
 // So either half is one contiguous copy together with its scales. Each thread of a warpgroup has
-// 16 bytes of a half's codes: one word for each WGMMA. model/packed_layout.py writes this layout.
+// 16 bytes of a half's codes: one word for each WGMMA. packed_layout.py writes this layout.
 
 #pragma once
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tiletune.kernels.user.python.program import Functions
 from tiletune.model.errors import InputError
-from tiletune.model.python_kernel import PythonLaunch
+from tiletune.model.kernels.python_kernel import PythonLaunch
 
 
 class Parameters(NamedTuple):

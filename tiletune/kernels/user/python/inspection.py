@@ -17,7 +17,7 @@ from tiletune.kernels.user.places import Place, blaming
 from tiletune.kernels.user.python.calling import Parameters
 from tiletune.kernels.user.python.program import load
 from tiletune.model.errors import InputError
-from tiletune.model.python_kernel import CUTE_DSL, TRITON, Program
+from tiletune.model.kernels.python_kernel import CUTE_DSL, TRITON, Program
 
 # No function of these launches a user's kernel.
 _LIBRARIES = {"torch", "triton", "cutlass", "numpy", "tiletune", *sys.stdlib_module_names}

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from tiletune.kernels.user.python.excerpts import up_to_last_needed
 from tiletune.model.files import replacing_bytes
-from tiletune.model.kernel import digest
-from tiletune.model.python_kernel import Program
+from tiletune.model.kernels.kernel import digest
+from tiletune.model.kernels.python_kernel import Program
 
 # What the last load added to sys.path, and the files of its modules.
 _roots: list[str] = []

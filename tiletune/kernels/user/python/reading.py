@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tiletune.cuda.architectures import ARCHITECTURES
-from tiletune.cuda.binary_cache import BinaryCache
+from tiletune.cuda.compiling.binary_cache import BinaryCache
 from tiletune.kernels.user.definition import Kernel
 from tiletune.kernels.user.places import Place, blaming, find_keyword, located, located_folders
 from tiletune.kernels.user.project import MAX_BYTES
@@ -16,7 +16,7 @@ from tiletune.kernels.user.python.excerpts import check_names
 from tiletune.kernels.user.python.inspection import Inspection, inspect_program
 from tiletune.kernels.user.python.tracer import Tracer, TracerDiedError
 from tiletune.model.errors import InputError
-from tiletune.model.python_kernel import CUTE_DSL, Card, Program
+from tiletune.model.kernels.python_kernel import CUTE_DSL, Card, Program
 
 _CUDA_FIELDS = ("block", "shared_bytes", "flags", "compiler")
 

@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from tiletune.cuda.architectures import ARCHITECTURES, MAX_THREADS, REGISTERS_PER_SM, WARP_THREADS
-from tiletune.model.python_kernel import Card
+from tiletune.model.kernels.python_kernel import Card
 
 # cudaStreamPerThread, which is also the stream that the bench runs a user's kernel on.
 STREAM_HANDLE = 2

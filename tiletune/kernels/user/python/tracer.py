@@ -15,7 +15,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from tiletune.model.errors import InputError
-from tiletune.model.python_kernel import Card
+from tiletune.model.kernels.python_kernel import Card
 
 _KEPT_BYTES = 64 * 1024
 

@@ -10,7 +10,7 @@ from triton import Config
 from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.jit import JITFunction
 
-from tiletune.model.python_kernel import TRITON_OPTIONS
+from tiletune.model.kernels.python_kernel import TRITON_OPTIONS
 
 
 class PrunedError(Exception):

@@ -13,10 +13,10 @@ from tiletune.cuda.architectures import (
     REGISTERS_PER_SM,
     WARP_THREADS,
 )
-from tiletune.cuda.cubin import Cubin
+from tiletune.cuda.compiling.cubin import Cubin
 from tiletune.kernels.user.python.torch_tracing import STREAM_HANDLE, capability
 from tiletune.kernels.user.python.triton_knobs import intercept_launches
-from tiletune.model.python_kernel import Card
+from tiletune.model.kernels.python_kernel import Card
 
 # A thread's registers are allocated in eights.
 _REGISTER_STEP = 8

@@ -1,8 +1,8 @@
 """A config as CuTe types, through its family's template."""
 
 from tiletune.kernels.family import Family
-from tiletune.model.config import Config
-from tiletune.model.kinds.dense import Dense
+from tiletune.model.kernels.config import Config
+from tiletune.model.problems.kinds.dense import Dense
 from tiletune.results.export.kernel.rendering import render
 
 _ELEMENTS = {

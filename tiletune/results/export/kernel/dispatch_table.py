@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 from tiletune.results.export.kernel.rendering import render
 from tiletune.results.ranking import Result
 

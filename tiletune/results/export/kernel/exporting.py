@@ -15,14 +15,14 @@ from tiletune.db.records import Scope
 from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels import FAMILIES, families_for
 from tiletune.kernels.space import KnobChoices
-from tiletune.model.config import Config
 from tiletune.model.errors import InputError, NotFoundError, one_of
 from tiletune.model.files import replacing
-from tiletune.model.kinds import baseline_of
-from tiletune.model.kinds.dense import Dense, as_dense
-from tiletune.model.kinds.mixed_input import MixedInput
-from tiletune.model.operation import Operation
-from tiletune.model.problem import Shape, Variant
+from tiletune.model.kernels.config import Config
+from tiletune.model.problems.kinds import baseline_of
+from tiletune.model.problems.kinds.dense import Dense, as_dense
+from tiletune.model.problems.kinds.mixed_input import MixedInput
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Shape, Variant
 from tiletune.results.best import best, leaderboard
 from tiletune.results.export.kernel.cute_types import cute_header
 from tiletune.results.export.kernel.dispatch_table import cpp_table, json_table
@@ -32,7 +32,7 @@ from tiletune.results.naming import config_by_id, config_by_knobs, holder_of
 from tiletune.results.ranking import Result
 from tiletune.results.reproduce import command
 from tiletune.results.selection import KernelName, Selection
-from tiletune.results.wrong_results import wrong_result_if_compiled
+from tiletune.results.validity.wrong_results import wrong_result_if_compiled
 
 _FORMATS = {
     ".cu": "cuda",

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from tiletune.db.engine.database import Location
 from tiletune.db.queries.outcomes import reading_outcomes
 from tiletune.kernels.user.knobs import python_setting
-from tiletune.model.problem import parse_shape
-from tiletune.model.python_kernel import TRITON_OPTIONS
+from tiletune.model.kernels.python_kernel import TRITON_OPTIONS
+from tiletune.model.problems.problem import parse_shape
 from tiletune.results.export.kernel.rendering import render
 from tiletune.results.ranking import Result
 

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from tiletune.cuda import pdl
 from tiletune.cuda.architectures import ARCHITECTURES, TMA_PITCH_ALIGNMENT
-from tiletune.cuda.tensor_maps import TMA_SWIZZLES, TMA_TYPES
+from tiletune.cuda.launching import pdl
+from tiletune.cuda.launching.tensor_maps import TMA_SWIZZLES, TMA_TYPES
 from tiletune.kernels.family import Family
-from tiletune.model.config import Config
 from tiletune.model.errors import InputError
-from tiletune.model.kernel import (
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.kernel import (
     MAX_WORKSPACE_BYTES,
     Argument,
     Extent,
@@ -21,11 +21,11 @@ from tiletune.model.kernel import (
     TensorMap,
     Workspace,
 )
-from tiletune.model.kinds.dense import Dense
-from tiletune.model.kinds.mixed_input import MixedInput
-from tiletune.model.operation import ELEMENT_BYTES
-from tiletune.model.problem import MAX_EXTENT
-from tiletune.model.tile_fitting import FIXED_COST_ROWS, TILE_ROW_STEP
+from tiletune.model.kernels.tile_fitting import FIXED_COST_ROWS, TILE_ROW_STEP
+from tiletune.model.problems.kinds.dense import Dense
+from tiletune.model.problems.kinds.mixed_input import MixedInput
+from tiletune.model.problems.operation import ELEMENT_BYTES
+from tiletune.model.problems.problem import MAX_EXTENT
 from tiletune.results.export.kernel.rendering import render
 
 _OPERAND_TYPES = {"bf16": "__nv_bfloat16", "f16": "__half", "e4m3": "__nv_fp8_e4m3"}

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from tiletune.model.kinds.dense import SCALE_BLOCK
-from tiletune.model.packed_layout import BLOCK_ROWS
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.packed_layout import BLOCK_ROWS
 from tiletune.runtime.integrations.classes import mix_in, restore
 from tiletune.runtime.integrations.four_bit import are_same_order
 from tiletune.runtime.integrations.fusion import storage

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from tiletune.model.errors import InputError
-from tiletune.model.packed_layout import BLOCK_ROWS
+from tiletune.model.problems.packed_layout import BLOCK_ROWS
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.arrays.torch_ops import define_op

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import torch
 
-from tiletune.model.layer import Layer, TokenRange
-from tiletune.model.token_counts import FEWEST_DISTINCT_TOKENS
+from tiletune.model.problems.layer import Layer, TokenRange
+from tiletune.model.problems.token_counts import FEWEST_DISTINCT_TOKENS
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.decisions import current_source

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from vllm.model_executor.layers.fused_moe.activation import ApplyMoEActivationConfig
 
-from tiletune.model.kinds.dense import SCALE_BLOCK
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.layer import Layer
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.kinds.experts import Experts
+from tiletune.model.problems.layer import Layer
 from tiletune.runtime.arrays import torch_arrays
 from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.experts.moe import moe

@@ -15,8 +15,8 @@ from vllm.model_executor.layers import utils
 from vllm.model_executor.layers.linear import RowParallelLinear
 from vllm.model_executor.layers.quantization.utils import fp8_utils
 
-from tiletune.model.kinds.dense import SCALE_BLOCK, Dense, as_dense
-from tiletune.model.layer import Layer
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK, Dense, as_dense
+from tiletune.model.problems.layer import Layer
 from tiletune.runtime.arrays.interface import DTYPES, Array
 from tiletune.runtime.integrations.pytorch import run_linear
 from tiletune.runtime.integrations.vllm.op import Switch, form_of, switched, switches

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tiletune.model.layer import Layer
+from tiletune.model.problems.layer import Layer
 from tiletune.runtime.arrays.interface import Array
 from tiletune.runtime.integrations.vllm.settings import logger
 

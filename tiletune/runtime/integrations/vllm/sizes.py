@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from tiletune.model.files import replacing
-from tiletune.model.layer import Layer
+from tiletune.model.problems.layer import Layer
 from tiletune.runtime.integrations.vllm.survey import Survey
 from tiletune.workloads.lists.any_tokens import layer_list
 from tiletune.workloads.workload import entry_of

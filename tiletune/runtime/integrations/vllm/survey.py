@@ -13,7 +13,7 @@ from vllm.model_executor.layers.vocab_parallel_embedding import (
     VocabParallelEmbedding,
 )
 
-from tiletune.model.layer import Layer
+from tiletune.model.problems.layer import Layer
 from tiletune.runtime.integrations.vllm.experts import ExpertsProduct
 from tiletune.runtime.integrations.vllm.linear import linear_product
 from tiletune.runtime.integrations.vllm.product import LeftToVllmError, Product, failure

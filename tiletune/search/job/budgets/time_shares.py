@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from statistics import median_low
 
 from tiletune.cute.hardware.roofline import roofline_us
-from tiletune.model.problem import Problem
+from tiletune.model.problems.problem import Problem
 from tiletune.search.job.spec.job_spec import Size
 from tiletune.search.job.spec.target import Target
 

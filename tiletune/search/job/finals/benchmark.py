@@ -8,8 +8,8 @@ from tiletune.db.records import Scope
 from tiletune.evaluator.compiler import Binary
 from tiletune.evaluator.workers.gpu_process import Extras, Outcome
 from tiletune.evaluator.workers.gpu_worker import GpuWorker, UnfitSizeError
-from tiletune.model.config import Config
-from tiletune.model.outcome import Failure, Final
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.outcome import Failure, Final
 from tiletune.search.job.running_job import RunningJob
 
 

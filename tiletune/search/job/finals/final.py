@@ -14,10 +14,10 @@ from tiletune.evaluator.workers.gpu_process import Extras, Outcome
 from tiletune.evaluator.workers.gpu_worker import GpuWorker
 from tiletune.evaluator.workers.remote import ATTEMPTS
 from tiletune.kernels.family import Family
-from tiletune.model.config import Config
-from tiletune.model.outcome import Failure, Final
-from tiletune.model.problem import Problem
-from tiletune.model.version import is_of_binary
+from tiletune.model.kernels.config import Config
+from tiletune.model.kernels.version import is_of_binary
+from tiletune.model.outcomes.outcome import Failure, Final
+from tiletune.model.problems.problem import Problem
 from tiletune.results.ranking import ENTRY_MARGIN
 from tiletune.search.job.history import MOST_LEADERS, History, Leader
 from tiletune.search.job.running_job import RunningJob

@@ -6,10 +6,10 @@ from math import log2
 
 from tiletune.evaluator.screening import rejection_of
 from tiletune.kernels.space import Space
-from tiletune.model.config import Config
-from tiletune.model.layer import TokenRange
-from tiletune.model.problem import Problem
-from tiletune.model.token_counts import FEWEST_DISTINCT_TOKENS
+from tiletune.model.kernels.config import Config
+from tiletune.model.problems.layer import TokenRange
+from tiletune.model.problems.problem import Problem
+from tiletune.model.problems.token_counts import FEWEST_DISTINCT_TOKENS
 from tiletune.results.dispatch_table import DispatchTable, steps_between
 from tiletune.search.job.spec.resolved_job import ResolvedJob
 

@@ -6,12 +6,12 @@ from concurrent.futures import Future
 from typing import Any
 
 from tiletune.evaluator.compiler import Binary
-from tiletune.model.config import Config
 from tiletune.model.errors import TiletuneError
-from tiletune.model.layer import Layer
-from tiletune.model.operation import Operation
-from tiletune.model.outcome import Failure, Status
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.config import Config
+from tiletune.model.outcomes.outcome import Failure, Status
+from tiletune.model.problems.layer import Layer
+from tiletune.model.problems.operation import Operation
+from tiletune.model.problems.problem import Problem
 from tiletune.results.dispatch_table import DispatchTable
 from tiletune.search.job.finals.benchmark import Benchmark, record_benchmark, start_benchmark
 from tiletune.search.job.finals.range_candidates import candidates_in_gaps, candidates_on_ladder

@@ -7,8 +7,8 @@ from typing import Any
 from tiletune.kernels.family import Family
 from tiletune.kernels.space import KnobChoices
 from tiletune.kernels.user.loading import KernelSource
-from tiletune.model.objective import TIME
-from tiletune.model.problem import Shape, Variant
+from tiletune.model.outcomes.objective import TIME
+from tiletune.model.problems.problem import Shape, Variant
 from tiletune.search.strategies.strategy import Strategy
 
 

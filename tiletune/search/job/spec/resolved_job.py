@@ -14,11 +14,11 @@ from tiletune.kernels.space import KnobChoices, Space
 from tiletune.kernels.user.family import UserFamily
 from tiletune.kernels.user.loading import load_family
 from tiletune.model.errors import InputError, at_least_one
-from tiletune.model.kernel import Compilable
-from tiletune.model.kinds import LISTED_KINDS, why_left_out
-from tiletune.model.layer import Layer, TokenRange
-from tiletune.model.objective import check_objective
-from tiletune.model.problem import SEPARATOR, Problem
+from tiletune.model.kernels.kernel import Compilable
+from tiletune.model.outcomes.objective import check_objective
+from tiletune.model.problems.kinds import LISTED_KINDS, why_left_out
+from tiletune.model.problems.layer import Layer, TokenRange
+from tiletune.model.problems.problem import SEPARATOR, Problem
 from tiletune.search.job.spec.job_spec import JobOptions, JobSpec, Size
 from tiletune.search.job.spec.target import (
     Target,

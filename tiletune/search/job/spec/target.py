@@ -10,8 +10,8 @@ from tiletune.kernels import families_for
 from tiletune.kernels.family import Family
 from tiletune.model.errors import InputError, TiletuneError
 from tiletune.model.gpu import Gpu, GpuModel
-from tiletune.model.problem import Problem
-from tiletune.model.user_kernel import Contract
+from tiletune.model.kernels.user_kernel import Contract
+from tiletune.model.problems.problem import Problem
 
 
 @dataclass(frozen=True)

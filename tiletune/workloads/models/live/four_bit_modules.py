@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 
 from tiletune.model.errors import InputError
-from tiletune.model.kinds.mixed_input import MixedInput
-from tiletune.model.layer import Layer
+from tiletune.model.problems.kinds.mixed_input import MixedInput
+from tiletune.model.problems.layer import Layer
 from tiletune.workloads.models.live.torch_types import INPUT_TYPES
 from tiletune.workloads.models.quantization.schemes import read_scheme
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tiletune.model.kinds.dense import SCALE_BLOCK
-from tiletune.model.kinds.experts import GATED_ACTIVATIONS, PLAIN_ACTIVATIONS, Experts
-from tiletune.model.layer import Layer
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.kinds.experts import GATED_ACTIVATIONS, PLAIN_ACTIVATIONS, Experts
+from tiletune.model.problems.layer import Layer
 from tiletune.workloads.models.built.experts import top_k_of
 from tiletune.workloads.models.live.module_classes import class_path
 from tiletune.workloads.models.live.torch_activations import activate

@@ -7,8 +7,8 @@ buffer. Both libraries are optional, so their classes are known by name.
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.layer import Layer
+from tiletune.model.problems.kinds.experts import Experts
+from tiletune.model.problems.layer import Layer
 from tiletune.workloads.models.built.experts import top_k_of
 from tiletune.workloads.models.live.module_classes import class_path
 from tiletune.workloads.models.live.torch_types import INPUT_TYPES

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.nn.utils.parametrize import ParametrizationList, is_parametrized
 
-from tiletune.model.kinds.dense import SCALE_BLOCK
-from tiletune.model.layer import Layer
-from tiletune.model.problem import parse_shape
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.layer import Layer
+from tiletune.model.problems.problem import parse_shape
 from tiletune.workloads.call import Call
 from tiletune.workloads.models.live.four_bit_modules import FourBitForm, four_bit_form
 from tiletune.workloads.models.live.module_classes import class_path, original_class

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tiletune.model.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
 from tiletune.workloads.cells import whole_number
 from tiletune.workloads.models.quantization.storage import Storage, four_bit, plain
 

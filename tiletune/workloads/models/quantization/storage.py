@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from tiletune.model.kinds.dense import SCALE_BLOCK
-from tiletune.model.kinds.quantized_weights import WEIGHT_FORMATS
-from tiletune.model.operand import TYPE_BITS
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.kinds.quantized_weights import WEIGHT_FORMATS
+from tiletune.model.problems.operand import TYPE_BITS
 
 
 class Storage(NamedTuple):

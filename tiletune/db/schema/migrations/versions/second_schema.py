@@ -9,10 +9,10 @@ from alembic import op
 
 from tiletune.db.queries.screenings import pack
 from tiletune.db.schema.column_types import WHOLE
-from tiletune.model.config import index_of
 from tiletune.model.errors import InputError
-from tiletune.model.outcome import Failure, Rejection, Status
-from tiletune.model.rejections import Rejections
+from tiletune.model.kernels.config import index_of
+from tiletune.model.outcomes.outcome import Failure, Rejection, Status
+from tiletune.model.outcomes.rejections import Rejections
 
 revision = "0002"
 down_revision = "0001"

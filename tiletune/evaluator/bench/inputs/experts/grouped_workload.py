@@ -13,9 +13,9 @@ from tiletune.evaluator.bench.inputs.experts.routed_workload import Arrays, Rout
 from tiletune.evaluator.bench.inputs.harness import Harness
 from tiletune.evaluator.bench.inputs.matrix import Matrix
 from tiletune.evaluator.bench.inputs.workload import Expected
-from tiletune.model.array_types import ARRAY_TYPES
-from tiletune.model.kinds.grouped import Grouped
-from tiletune.model.problem import Problem
+from tiletune.model.kernels.array_types import ARRAY_TYPES
+from tiletune.model.problems.kinds.grouped import Grouped
+from tiletune.model.problems.problem import Problem
 
 # Sums of this many terms of ±1 stay within ±256, where bf16 holds every integer.
 _SPARSE_TERMS = 1024
@@ -41,7 +41,7 @@ class GroupedWorkload(RoutedWorkload):
     def baseline_calls(self) -> list[Call]:
         if not self._has_baseline():
             return []
-        from tiletune.cuda.torch_experts import grouped_gemm
+        from tiletune.cuda.baselines.torch_experts import grouped_gemm
 
         return self._pytorch_calls(lambda t: grouped_gemm(t["x"], t["w"], t["offs"].view(-1)))
 

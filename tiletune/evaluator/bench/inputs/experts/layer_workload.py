@@ -15,9 +15,9 @@ from tiletune.evaluator.bench.inputs.harness import Harness
 from tiletune.evaluator.bench.inputs.matrix import Matrix
 from tiletune.evaluator.bench.inputs.workload import Expected
 from tiletune.evaluator.factors import FACTORS
-from tiletune.model.kinds.dense import SCALE_BLOCK
-from tiletune.model.kinds.experts import as_experts
-from tiletune.model.problem import Problem
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.kinds.experts import as_experts
+from tiletune.model.problems.problem import Problem
 
 # The standard deviation of random gates. Far from zero, every activation is ReLU.
 _GATE_SPREAD = 2
@@ -55,7 +55,7 @@ class ExpertsWorkload(RoutedWorkload):
         """What `moe` falls back to."""
         if not self._has_baseline():
             return []
-        from tiletune.cuda.torch_experts import LayerTensors, expert_layer
+        from tiletune.cuda.baselines.torch_experts import LayerTensors, expert_layer
 
         options = self._operation.activation, FACTORS["limit"]
         return self._pytorch_calls(lambda tensors: expert_layer(LayerTensors(**tensors), *options))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from math import prod, sqrt
 
-from tiletune.cuda.dequantize import DequantizeLauncher
+from tiletune.cuda.baselines.dequantize import DequantizeLauncher
 from tiletune.evaluator.bench.inputs.experts.layer_workload import ExpertsWorkload
 from tiletune.evaluator.bench.inputs.experts.reference import Noise
 from tiletune.evaluator.bench.inputs.experts.routed_workload import Arrays

@@ -11,8 +11,8 @@ from tiletune.evaluator.bench.inputs.harness import REFERENCE_TILE, SCALES, Harn
 from tiletune.evaluator.bench.inputs.matrix import Matrix
 from tiletune.evaluator.bench.inputs.workload import Expected
 from tiletune.evaluator.factors import FACTORS
-from tiletune.model.kinds.dense import SCALE_BLOCK
-from tiletune.model.kinds.experts import ACTIVATIONS, Experts
+from tiletune.model.problems.kinds.dense import SCALE_BLOCK
+from tiletune.model.problems.kinds.experts import ACTIVATIONS, Experts
 
 
 class Noise(NamedTuple):

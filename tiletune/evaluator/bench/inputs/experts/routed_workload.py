@@ -17,9 +17,9 @@ from tiletune.evaluator.bench.inputs.footprint import sets_to_outgrow_l2
 from tiletune.evaluator.bench.inputs.harness import Harness
 from tiletune.evaluator.bench.inputs.matrix import LaunchArrays, Matrix
 from tiletune.evaluator.bench.inputs.workload import BenchWorkload, Case, Expected
-from tiletune.model.kinds.experts import Experts
-from tiletune.model.problem import Problem
-from tiletune.model.routing import draw_topk_ids
+from tiletune.model.problems.kinds.experts import Experts
+from tiletune.model.problems.problem import Problem
+from tiletune.model.problems.routing import draw_topk_ids
 
 Arrays = dict[str, Matrix]
 
@@ -76,7 +76,7 @@ class RoutedWorkload(BenchWorkload, ABC):
 
     def _pytorch_calls(self, run: Callable[[dict[str, Any]], object]) -> list[Call]:
         """`run` gets one set's inputs as tensors, by name."""
-        from tiletune.cuda import torch_tensors
+        from tiletune.cuda.baselines import torch_tensors
 
         def on_stream(tensors: dict[str, Any]) -> None:
             with torch_tensors.on_stream(self._harness.stream.ptr):
@@ -94,7 +94,7 @@ class RoutedWorkload(BenchWorkload, ABC):
         """Without its grouped GEMM, PyTorch copies the weights on each call, and cannot compete."""
         if self._operation.dtype != "bf16" or not find_spec("torch"):
             return False
-        from tiletune.cuda.torch_experts import has_grouped_gemm_for
+        from tiletune.cuda.baselines.torch_experts import has_grouped_gemm_for
 
         return has_grouped_gemm_for(self._operation.experts, self.problem.n, self.problem.k)
 

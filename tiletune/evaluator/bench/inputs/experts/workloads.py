@@ -3,8 +3,8 @@
 from tiletune.evaluator.bench.inputs.experts.layer_workload import ExpertsWorkload
 from tiletune.evaluator.bench.inputs.experts.packed_workload import PackedExpertsWorkload
 from tiletune.evaluator.bench.inputs.harness import Harness
-from tiletune.model.kinds.experts import as_experts
-from tiletune.model.problem import Problem
+from tiletune.model.problems.kinds.experts import as_experts
+from tiletune.model.problems.problem import Problem
 
 
 def workload_of_layer(

@@ -1,0 +1,1 @@
+"""Launches a built-in kernel, or a chain of them, through the CUDA driver."""

@@ -1,0 +1,1 @@
+"""What computes it: a config, its description, its source and its launch."""

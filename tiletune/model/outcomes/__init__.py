@@ -1,0 +1,1 @@
+"""What came of a config: a finding, a failure or a timing."""

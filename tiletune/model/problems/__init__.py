@@ -1,0 +1,1 @@
+"""What is computed: the kinds of operation, their operands and their sizes."""

@@ -1,0 +1,1 @@
+"""One product: its operands, and the plans that run it."""
