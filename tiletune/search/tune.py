@@ -25,6 +25,8 @@ from tiletune.search.job.spec.target import as_before
 from tiletune.search.strategies.strategy import Strategy
 from tiletune.workloads.workload import Workload
 
+_GIVE_SHAPES = 'give each shape as an argument, as in tune("64x64x64", "8x8x8") or tune(*shapes)'
+
 
 def tune(
     *shapes: Shape | Workload,
@@ -180,10 +182,21 @@ def run_stored_job(
 
 
 def _sizes(shapes: Sequence[Shape | Workload], variant: Variant) -> Iterator[Size]:
+    # Either would otherwise be taken for an option of the problem.
+    for keyword in variant.keys() & {"shape", "shapes"}:
+        raise InputError(f"tune has no keyword {keyword}: {_GIVE_SHAPES}")
     for shape in shapes:
         if isinstance(shape, Workload):
             for entry in shape.entries:
                 problem = entry.problem
                 yield Size(problem.shape, problem.variant, entry.count, entry.names, shape.tokens)
+        elif _is_several(shape):
+            raise InputError(f"one argument holds a list of shapes: {_GIVE_SHAPES}")
         else:
             yield Size(shape, variant)
+
+
+def _is_several(shape: object) -> bool:
+    """Whether it holds shapes, where a shape holds integers."""
+    items = shape if isinstance(shape, list | tuple | set) else ()
+    return any(isinstance(each, Sequence | Workload) and not str(each).isdigit() for each in items)

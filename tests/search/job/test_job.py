@@ -79,6 +79,21 @@ def test_a_value_of_the_wrong_type_is_bad_input(db, option):
         tiletune.tune(SHAPE, db=db, **option)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "keywords", "words"),
+    [
+        ([[SHAPE, "8x8x8"]], {}, "holds a list of shapes: give each shape as an argument"),
+        ([[(8, 8, 8)]], {}, "holds a list of shapes"),
+        ([], {"shapes": [SHAPE]}, "no keyword shapes: give each shape as an argument"),
+        ([], {"shape": SHAPE}, "no keyword shape:"),
+        ([["8", "8", "8"]], {}, "give three integers"),
+    ],
+)
+def test_shapes_given_the_wrong_way_are_told_the_right_one(db, arguments, keywords, words):
+    with pytest.raises(tiletune.InputError, match=words):
+        tiletune.tune(*arguments, db=db, **keywords)
+
+
 def test_a_kernel_that_fails_its_second_check_never_wins(scripted, db):
     scripted(act="sound", time=20)
     report = scripted(act="wrong_in_final", time=[1, 2])
