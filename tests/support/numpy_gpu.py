@@ -79,7 +79,7 @@ class HarnessKernels:
     multiply_f32 = multiply_f64
 
     def apply_epilogue(d, scale, beta, c, bias):
-        added = np.resize(_values(bias).astype(float), d["count"]) if bias["count"] else 0
+        added = np.resize(_values(bias).astype(float), len(_values(d))) if bias["count"] else 0
         _values(d)[:] = _values(d).astype(float) * scale + added
 
     def apply_gate(product, d, slack, width, kind, sum_error):

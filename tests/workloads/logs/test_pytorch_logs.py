@@ -82,12 +82,15 @@ def test_inductors_records_that_are_left_out(read, counted, record, reason):
 def test_a_real_trace_counts_each_matmul_once_in_the_type_that_ran(tmp_path, counted):
     torch = pytest.importorskip("torch")
     x, layer = torch.ones(2, 8, 32), torch.nn.Linear(32, 48)
-    a, b = (torch.ones(rows, 32).to(torch.float8_e4m3fn) for rows in (16, 48))
+    # PyTorch 2.11 has no row scales on the CPU.
+    with torch.device("meta"):
+        a, b = (torch.empty(rows, 32, dtype=torch.float8_e4m3fn) for rows in (16, 48))
+        scales = torch.empty(16, 1), torch.empty(1, 48)
     with torch.profiler.profile(record_shapes=True) as profile:
         with torch.autocast("cpu", torch.bfloat16):
             layer(x), layer(x), torch.bmm(x, x.mT)
             torch.addmm(torch.ones(8, 8), x[0], x[1].T.contiguous(), alpha=2, beta=0.5)
-        torch._scaled_mm(a, b.T, torch.ones(16, 1), torch.ones(1, 48), out_dtype=torch.bfloat16)
+        torch._scaled_mm(a, b.T, *scales, out_dtype=torch.bfloat16)
     profile.export_chrome_trace(str(tmp_path / "trace.json"))
     (tmp_path / "packed").write_bytes(gzip.compress((tmp_path / "trace.json").read_bytes()))
     for name in "trace.json", "packed":

@@ -61,9 +61,12 @@ def test_the_plugin_in_vllms_cuda_graphs(pytest_with_vllm):
 
 
 def test_with_no_bundle_named_it_imports_nothing():
+    # A .pth file of cuda-bindings 12 imports `cuda` when Python starts.
     program = (
-        "import sys; from tiletune.runtime.integrations.vllm import register; register(); "
-        "assert not {'torch', 'vllm', 'numpy', 'cuda'} & set(sys.modules)"
+        "import sys; before = set(sys.modules); "
+        "from tiletune.runtime.integrations.vllm import register; register(); "
+        "imported = {name.partition('.')[0] for name in set(sys.modules) - before}; "
+        "assert not {'torch', 'vllm', 'numpy', 'cuda'} & imported"
     )
     environment = os.environ | {"TILETUNE_BUNDLE": "", "TILETUNE_VLLM_SIZES": ""}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)
