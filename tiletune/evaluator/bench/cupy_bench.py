@@ -1,5 +1,6 @@
 """The bench on a real GPU: verify, then time."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from math import ceil, inf
@@ -35,7 +36,8 @@ _REPLAY_US = 500
 _AMPLE_REPLAY_US, _FEWEST_LAUNCHES = 1000, 2
 # In a search, even a rotation that should be timed whole is cut short here.
 _LONGEST_REPLAY_US = 20_000
-_WARM_UP_US = 50_000
+# A GPU that has been idle for longer may have lowered its clocks, and is warmed up again.
+_STAYS_WARM_S, _WARM_UP_US = 0.25, 50_000
 _CHANGING_PASSES = 4
 # One to check, and one on either side of it.
 _NEIGHBOURING_LAUNCHES = 3
@@ -49,7 +51,8 @@ _GRAPH_LATENCY_US, _SHORT_REPLAY_US = 6, 200
 # The most that a user's host code is expected to add to it.
 _HOST_CODE_US = 2000
 _SEARCH_SAMPLES = 5
-_FIRST_ROUND_SAMPLES = 7
+# A first round that can eliminate nobody only warms the GPU up.
+_FIRST_ROUND_SAMPLES, _WARMING_SAMPLES = 7, 2
 _FINALISTS = 8
 _FINAL_SAMPLES = 21
 _BACK_TO_BACK_SAMPLES = 7
@@ -70,6 +73,7 @@ class CupyBench:
         self._gpu, self._binaries, self._contract, self._kernel = gpu, binaries, contract, kernel
         # Set once the family's host code is seen to keep the addresses of its first call.
         self._has_fixed_arrays = False
+        self._last_timed_at = -inf
         # A kernel file's host function gets the per-thread stream when it names none.
         self.harness = Harness(gpu, binaries, cupy.cuda.Stream.ptds if contract else None)
         self.stream = self.harness.stream
@@ -84,6 +88,7 @@ class CupyBench:
         return of_its_kind(self.harness, problem, l2_bytes, seed, self._contract)
 
     def prepare(self, problem: Problem, seed: int) -> float:
+        is_warm = time.monotonic() - self._last_timed_at < _STAYS_WARM_S
         # Free the last problem's arrays first, since both may not fit in memory.
         for name in ("workload", "_fixed_arrays"):
             vars(self).pop(name, None)
@@ -104,7 +109,8 @@ class CupyBench:
         one_pass = self.replay(calls, len(calls))
         pass_us = len(calls) * (time_replays(self.stream, [one_pass])[0] + spacer_us)
         self._launches = len(calls) * ceil(_REPLAY_US / pass_us)
-        return median(time_replays(self.stream, [one_pass] * min(200, ceil(_WARM_UP_US / pass_us))))
+        passes = 1 if is_warm else min(200, ceil(_WARM_UP_US / pass_us))
+        return median(time_replays(self.stream, [one_pass] * passes))
 
     def evaluate(self, runnable: Runnable, best_us: float | None) -> Timing | Failure:
         return self._run_trial(runnable, best_us, thorough=False)
@@ -122,7 +128,8 @@ class CupyBench:
         graph_of = self.replay if read_watts else self._shortened_replay
         replays = {each.config_id: graph_of(self.calls(self.load(each))) for each in candidates}
         # The first round also warms the GPU up to its sustained clocks.
-        first = time_interleaved(self.stream, replays, _FIRST_ROUND_SAMPLES)
+        rounds = _FIRST_ROUND_SAMPLES if len(replays) > _FINALISTS else _WARMING_SAMPLES
+        first = time_interleaved(self.stream, replays, rounds)
         finalists = sorted(first, key=lambda config_id: median(first[config_id]))[:_FINALISTS]
         finalists += [each.config_id for each in candidates if each.skips_first_round]
         replays = {config_id: replays[config_id] for config_id in finalists}
@@ -137,6 +144,7 @@ class CupyBench:
             )
             for name, times in samples.items()
         }
+        self._last_timed_at = time.monotonic()
         return Final(timings.pop(_BASELINE, None), timings)
 
     def launch_once(self, problem: Problem, runnable: Runnable) -> None:
@@ -209,6 +217,7 @@ class CupyBench:
                 self._has_fixed_arrays = True
                 outcome = self._verify_and_time(self.load(runnable), tile, best_us, thorough)
                 self._has_fixed_arrays = isinstance(outcome, Timing)
+            self._last_timed_at = time.monotonic()
             return outcome
         except (*CUDA_ERRORS, LaunchError) as error:
             return explain_cuda_error(error, launch, grid)

@@ -39,8 +39,11 @@ _TEMP = Path("/tmp")
 
 
 @contextmanager
-def local_ray(cpus: int, raise_if_stopped: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Uses the Ray that this process already has, if it has one."""
+def local_ray(cpus: int, before_start: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Uses the Ray that this process already has, if it has one.
+
+    Otherwise `before_start` is called between Ray's import and its start, and may raise to stop.
+    """
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
         return
@@ -48,8 +51,7 @@ def local_ray(cpus: int, raise_if_stopped: Callable[[], None] = lambda: None) ->
     keep_stdout_clean()
     import ray
 
-    # The import takes a while, and starting Ray would take several seconds more.
-    raise_if_stopped()
+    before_start()
     with ExitStack() as cleanup:
         folder = tempfile.mkdtemp(prefix="tiletune-ray-", dir=_TEMP)
         command = [sys.executable, "-P", reaper.__file__, folder, ray.__path__[0]]

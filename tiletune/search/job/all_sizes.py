@@ -1,7 +1,6 @@
 """Searches each of a job's sizes in turn, on one model of GPU."""
 
 from functools import partial
-from importlib import import_module
 from itertools import pairwise
 from math import inf
 from threading import Thread
@@ -19,6 +18,7 @@ from tiletune.search.job.budgets.time_shares import TimeShares, weigh
 from tiletune.search.job.compile_ahead import CompileAhead
 from tiletune.search.job.finals.final import hold_final
 from tiletune.search.job.finals.token_ranges import RangeBenchmarks
+from tiletune.search.job.head_start import load_learner
 from tiletune.search.job.history import History, forget_stale_trials, name_of, read_history
 from tiletune.search.job.progress.interrupt import Interrupt
 from tiletune.search.job.running_job import RunningJob
@@ -54,8 +54,8 @@ def search_all_sizes(job: RunningJob) -> None:
     due = {each: weights[each] for each in weights if name_of(job.scope(each)) not in finished}
     shares = TimeShares(due, job.searches_end_at)
     if resolved.strategy == "guided" and job.gpus.size:
-        # scikit-learn loads while the workers start, and not when the first results are in.
-        Thread(target=import_module, args=["tiletune.search.strategies.learner"]).start()
+        # A job on a Ray that was already running has had no head start.
+        Thread(target=load_learner).start()
     screener, ahead = Screener(job, weights), CompileAhead(job, list(due))
     ranges = RangeBenchmarks(job) if resolved.ranges and target.model else None
     following = dict(pairwise(due))

@@ -19,6 +19,7 @@ from tiletune.model.garbage import collecting_seldom
 from tiletune.results.reproduce import command
 from tiletune.search.job.all_sizes import has_nothing_to_run, search_all_sizes
 from tiletune.search.job.budgets.forecast import overrun
+from tiletune.search.job.head_start import Screens, take_head_start
 from tiletune.search.job.progress.heartbeat import Heartbeat
 from tiletune.search.job.progress.interrupt import Interrupt
 from tiletune.search.job.progress.report import JobReport, Progress, totals_of
@@ -46,7 +47,11 @@ def run_job(
     kernel = resolved.default_kernel
     compiler = backend_named(kernel.backend).compiler(kernel)
     parts: list[RunningJob] = []
-    notes = list(resolved.notes)
+    notes, searches, screens = list(resolved.notes), work is search_all_sizes, Screens()
+
+    def while_ray_starts() -> None:
+        if searches:
+            take_head_start(resolved, screens)
 
     with Interrupt() as interrupt, writing(db, interrupt.is_patient) as engine, quiet_optuna():
         heartbeat = Heartbeat(engine, resolved, earlier)
@@ -62,16 +67,17 @@ def run_job(
         try:
             board.publish()
             with heartbeat.beating(interrupt.request), ExitStack() as cleanup:
-                only_rules = work is search_all_sizes and has_nothing_to_run(resolved, interrupt)
-                workers = workers_for(resolved, binaries, interrupt, board.publish, only_rules)
+                only_rules = searches and has_nothing_to_run(resolved, interrupt)
+                workers = workers_for(
+                    resolved, binaries, interrupt, board.publish, only_rules, while_ray_starts
+                )
                 pool, per_model = cleanup.enter_context(workers)
                 heartbeat.runs_on(_gpu_names(per_model))
                 for each in per_model:
                     gpu = next(iter(each.target.gpus), None)
                     writer = JobWriter(engine, heartbeat.job, gpu, compiler)
-                    parts.append(
-                        RunningJob(each, db, writer, pool, interrupt, heartbeat, board.add())
-                    )
+                    shared = pool, interrupt, heartbeat
+                    parts.append(RunningJob(each, db, writer, *shared, board.add(), screens))
                 try:
                     _side_by_side(work, parts)
                 finally:

@@ -28,6 +28,7 @@ from tiletune.model.outcomes.outcome import Failure, Final, Status, Timing
 from tiletune.model.problems.layer import Layer
 from tiletune.model.problems.problem import Problem
 from tiletune.results.dispatch_table import DispatchTable, FinalTimes, LayerReport
+from tiletune.search.job.head_start import Screens
 from tiletune.search.job.progress.heartbeat import Heartbeat
 from tiletune.search.job.progress.interrupt import Interrupt
 from tiletune.search.job.progress.report import ShapeReport
@@ -52,6 +53,7 @@ class RunningJob:
     interrupt: Interrupt
     heartbeat: Heartbeat
     tracker: Tracker
+    early_screens: Screens
     # One for each size. They run last, because a wrong result at a later size can void a winner.
     reporters: list[Callable[[Outcomes], ShapeReport]] = field(default_factory=list)
     ranges: list[LayerReport] = field(default_factory=list)

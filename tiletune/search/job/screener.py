@@ -6,7 +6,6 @@ that cannot be screened in bulk is shared among the workers, which go through it
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from functools import partial
 
 from tiletune.cute.rules import RULES_VERSION
@@ -26,6 +25,7 @@ from tiletune.model.outcomes.outcome import Failure, Rejection, Status
 from tiletune.model.outcomes.rejections import Rejections
 from tiletune.model.problems.operation import Operation
 from tiletune.model.problems.problem import Problem
+from tiletune.search.job.head_start import screen_key
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.strategies.candidates import Candidates
 
@@ -36,7 +36,7 @@ class Screener:
     def __init__(self, job: RunningJob, problems: Iterable[Problem]) -> None:
         """Sets the workers to screen the first spaces, so that later sizes need not wait."""
         self._job = job
-        self._started: dict[object, Future[tuple[SpaceVerdicts, BulkScreen] | None]] = {}
+        self._started = dict(job.early_screens)
         self._for_any_size: dict[object, tuple[SpaceVerdicts, BulkScreen | None]] = {}
         # Why each problem that has no valid config has none.
         self.obstacles: dict[Problem, Failure] = {}
@@ -68,7 +68,7 @@ class Screener:
         return Candidates(space, sized.passed, general.warned + sized.warned)
 
     def _start(self, space: Space, operation: Operation) -> None:
-        job, key = self._job, _key(space, operation)
+        job, key = self._job, screen_key(space, operation)
         if key not in self._started and suits_bulk(space.family):
             arch, enforce = job.resolved.target.arch, job.resolved.validate
             rules = partial(screen_space, space, arch, operation, enforce)
@@ -78,7 +78,7 @@ class Screener:
         self, space: Space, operation: Operation
     ) -> tuple[SpaceVerdicts, BulkScreen | None]:
         """The verdicts of the rules that hold for every size."""
-        if (key := _key(space, operation)) not in self._for_any_size:
+        if (key := screen_key(space, operation)) not in self._for_any_size:
             self._start(space, operation)
             in_bulk = self._job.result(self._started[key]) if key in self._started else None
             found = in_bulk or (self._one_by_one(space, range(space.size), operation, None), None)
@@ -120,7 +120,3 @@ class Screener:
 
         rejections = Rejections.of(family.name, space.values, family.fixed_defaults, rejected())
         return SpaceVerdicts(passed, warned, rejections)
-
-
-def _key(space: Space, operation: Operation) -> object:
-    return space.family.name, operation, *space.values.values()

@@ -26,11 +26,13 @@ def workers_for(
     binaries: BinaryCache,
     interrupt: Interrupt,
     notify: Callable[[str | None], None],
-    only_rules: bool = False,
+    only_rules: bool,
+    meanwhile: Callable[[], None],
 ) -> Iterator[tuple[WorkerPool, list[ResolvedJob]]]:
     """Yields the worker pool, and the job resolved for each GPU model.
 
     With `only_rules`, Ray is not started, and the pool can do nothing but apply the rules.
+    `meanwhile` is called just before the job starts a Ray of its own.
     """
     cache, contract = None if resolved.ray else binaries, resolved.family.contract
     kernel = resolved.default_kernel
@@ -48,15 +50,17 @@ def workers_for(
             raise StoppedError
         notify(notice)
 
+    def before_start() -> None:
+        on_wait(None)
+        meanwhile()
+
     with ExitStack() as cleanup:
         if not resolved.ray and resolved.target.gpus:
             # With a cold cache, the first trial would wait a second for this.
             Thread(target=precompile_bench, args=[resolved.target.arch, binaries]).start()
         with interrupt.while_ray_starts():
             cleanup.enter_context(
-                joined_ray(resolved.ray)
-                if resolved.ray
-                else local_ray(resolved.cpus, lambda: on_wait(None))
+                joined_ray(resolved.ray) if resolved.ray else local_ray(resolved.cpus, before_start)
             )
         if resolved.ray:
             nodes = (probe := NodeProbe()).first_nodes(on_wait)

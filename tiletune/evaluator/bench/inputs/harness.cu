@@ -141,55 +141,102 @@ struct Scales {
   u64 rows, batch_stride, row_stride, k_stride;
 
   __device__ float at(u64 batch, u32 row, u32 k) const {
-    if (!data) return 1;
     return data[batch * batch_stride + row / u32(rows) * row_stride + k / 128 * k_stride];
   }
 };
 
-// A block of 16 x 16 threads computes 64 x 64 elements.
+// A block of 16 x 16 threads computes 128 x 128 elements, 16 of K at a time.
+constexpr int kSide = 16, kEach = 8, kTile = kSide * kEach;
+// A thread's rows come in runs of four, which it reads from shared memory as vectors.
+constexpr int kRun = 4;
+
+template <typename Sum>
+using Slab = Sum[kSide][kTile + kRun];
+
+__device__ int row_in_tile(int thread, int i) {
+  return (i / kRun * kSide + thread) * kRun + i % kRun;
+}
+
+template <typename Bits>
+__device__ void gather(u32 (&bits)[kEach], const void* data, u64 first, u64 stride, int count) {
+  const Bits* at = static_cast<const Bits*>(data) + first;
+  for (int i = 0; i < kEach; ++i, at += stride) bits[i] = i < count ? *at : 0;
+}
+
+// The rows of A or of B that one block multiplies.
+struct Factor {
+  Elements matrix;
+  bool is_k_major;
+  Scales scales;
+  u64 batch;
+  int first_row, rows, k;
+
+  // All the loads come before any decoding, so that their latencies overlap.
+  template <typename Sum>
+  __device__ void load(Slab<Sum>& slab, int first_k) const {
+    const int x = threadIdx.x % kSide, y = threadIdx.x / kSide;
+    const int row = first_row + y, at_k = first_k + x;
+    const int inside = at_k < k ? min(kEach, (rows - row + kSide - 1) / kSide) : 0;
+    const u64 first =
+        batch * rows * k + (is_k_major ? u64(row) * k + at_k : u64(at_k) * rows + row);
+    const u64 stride = is_k_major ? u64(kSide) * k : kSide;
+    u32 bits[kEach];
+    if (matrix.width() == 1) {
+      gather<u8>(bits, matrix.data, first, stride, inside);
+    } else if (matrix.width() == 2) {
+      gather<u16>(bits, matrix.data, first, stride, inside);
+    } else {
+      gather<u32>(bits, matrix.data, first, stride, inside);
+    }
+    for (int i = 0; i < kEach; ++i) slab[x][y + i * kSide] = matrix.decode(bits[i]);
+#pragma unroll 1
+    for (int i = 0; scales.data && i < inside; ++i) {
+      slab[x][y + i * kSide] *= scales.at(batch, row + i * kSide, at_k);
+    }
+  }
+};
+
 template <typename Sum>
 __device__ void multiply(Elements a, Elements b, float* d, int m, int n, int k, bool a_is_k_major,
                          bool b_is_k_major, Scales a_scales, Scales b_scales) {
-  constexpr int kSide = 16, kEach = 4, kTile = kSide * kEach;
-  __shared__ Sum a_tile[kTile][kSide + 1], b_tile[kTile][kSide + 1];
+  __shared__ __align__(32) Slab<Sum> a_slab, b_slab;
   const int x = threadIdx.x % kSide, y = threadIdx.x / kSide;
   const u32 tiles_m = (m + kTile - 1) / kTile, tiles_n = (n + kTile - 1) / kTile;
-  const int first_row = blockIdx.x / tiles_n % tiles_m * kTile;
-  const int first_column = blockIdx.x % tiles_n * kTile;
+  const int first_row = blockIdx.x % tiles_m * kTile;
+  const int first_column = blockIdx.x / tiles_m % tiles_n * kTile;
   const u64 batch = blockIdx.x / tiles_n / tiles_m;
+  const Factor of_a{a, a_is_k_major, a_scales, batch, first_row, m, k};
+  const Factor of_b{b, b_is_k_major, b_scales, batch, first_column, n, k};
 
   Sum sums[kEach][kEach] = {};
   for (int first_k = 0; first_k < k; first_k += kSide) {
-    const auto element = [&](Elements matrix, bool is_k_major, Scales scales, u64 row, u64 rows) {
-      const u64 at_k = first_k + x, index = is_k_major ? row * k + at_k : at_k * rows + row;
-      if (row >= rows || at_k >= k) return 0.f;
-      return matrix.get(batch * rows * k + index) * scales.at(batch, row, at_k);
-    };
-    for (int row = y; row < kTile; row += kSide) {
-      a_tile[row][x] = element(a, a_is_k_major, a_scales, first_row + row, m);
-      b_tile[row][x] = element(b, b_is_k_major, b_scales, first_column + row, n);
-    }
+    of_a.load(a_slab, first_k);
+    of_b.load(b_slab, first_k);
     __syncthreads();
+#pragma unroll 1
     for (int step = 0; step < kSide; ++step) {
       for (int i = 0; i < kEach; ++i) {
         for (int j = 0; j < kEach; ++j) {
-          sums[i][j] += a_tile[y + i * kSide][step] * b_tile[x + j * kSide][step];
+          sums[i][j] += a_slab[step][row_in_tile(y, i)] * b_slab[step][row_in_tile(x, j)];
         }
       }
     }
     __syncthreads();
   }
+#pragma unroll
   for (int i = 0; i < kEach; ++i) {
+#pragma unroll
     for (int j = 0; j < kEach; ++j) {
-      const int row = first_row + y + i * kSide, column = first_column + x + j * kSide;
+      const int row = first_row + row_in_tile(y, i), column = first_column + row_in_tile(x, j);
       if (row < m && column < n) d[(batch * m + row) * n + column] = sums[i][j];
     }
   }
 }
 
-extern "C" __global__ void multiply_f32(Elements a, Elements b, float* d, int m, int n, int k,
-                                        bool a_is_k_major, bool b_is_k_major, Scales a_scales,
-                                        Scales b_scales) {
+// A second block on the SM computes while the first waits for its loads.
+extern "C" __global__ void __launch_bounds__(256, 2)
+    multiply_f32(Elements a, Elements b, float* d, int m, int n, int k, bool a_is_k_major,
+                 bool b_is_k_major, Scales a_scales, Scales b_scales) {
   multiply<float>(a, b, d, m, n, k, a_is_k_major, b_is_k_major, a_scales, b_scales);
 }
 

@@ -23,7 +23,7 @@ from tiletune.model.problems.problem import Problem
 
 _THREADS = 256
 _BLOCKS_PER_SM = 8
-REFERENCE_TILE = 64
+REFERENCE_TILE = 128
 _TALLY_BYTES = 16
 _MAX_TALLIES = 2
 # A kernel has at most 4,096 pointers among its parameters, and an output takes three checks.

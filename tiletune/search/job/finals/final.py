@@ -6,9 +6,13 @@ tilings.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from itertools import count
 
 from tiletune.db.records import Scope
+from tiletune.evaluator.backends.backend import Runnable
 from tiletune.evaluator.compiler import Binary
 from tiletune.evaluator.workers.gpu_process import Extras, Outcome
 from tiletune.evaluator.workers.gpu_worker import GpuWorker
@@ -16,13 +20,17 @@ from tiletune.evaluator.workers.remote import ATTEMPTS
 from tiletune.kernels.family import Family
 from tiletune.model.kernels.config import Config
 from tiletune.model.kernels.version import is_of_binary
-from tiletune.model.outcomes.outcome import Failure, Final
+from tiletune.model.outcomes.outcome import Failure, Final, Timing
 from tiletune.model.problems.problem import Problem
 from tiletune.results.ranking import ENTRY_MARGIN
 from tiletune.search.job.history import MOST_LEADERS, History, Leader
 from tiletune.search.job.running_job import RunningJob
 
+RunningFinal = Future[Final | str]
+
 MOST_CANDIDATES = 32
+# Beside the last finalists, the faster half of the timed configs may enter, or else this many.
+_FEWEST_PLACES = 8
 # The cut-off also uses the fourth fastest, since the fastest may have had a higher clock.
 _REFERENCE_PLACE, _REFERENCE_MARGIN = 4, 1.05
 _PER_TILING = 2
@@ -39,7 +47,6 @@ def hold_final(
     assert scope.problem
     job.tracker.stage = "confirming"
     leaders, crashes = history.leaders, 0
-    extras = Extras(back_to_back=True, energy=job.wants_energy)
     while crashes < ATTEMPTS and (candidates := _candidates_due(history, job, scope.problem)):
         binaries = {}
         for config, built in job.compile_all(candidates, scope).items():
@@ -48,18 +55,24 @@ def hold_final(
                 job.notes.append(note)
             else:
                 binaries[config] = built
-        _verify_again(job, scope, history, binaries, meanwhile)
         if not binaries:
             return
+        runnables = _entrants(job, scope, history, binaries)
+        checks = [
+            job.gpus.submit_to_batch(GpuWorker.recheck_some, scope.problem, each)
+            for each in runnables
+        ]
+        # The GPU goes on to the final by itself, since the driver may still be in `meanwhile`.
+        started = _once_all_pass(checks, partial(_start_final, job, scope, runnables))
+        _await_checks(job, scope, history, binaries, checks, meanwhile)
         if not leaders.keys() >= binaries.keys():
             # A candidate failed, so start over with the next fastest in its place.
             continue
-        # The fastest skips the first round. If it lost there, it would seem never to have been
-        # timed.
-        fastest = min(binaries, key=lambda config: leaders[config].time_us)
-        certain = fastest, history.baseline
-        runnables = [job.runnable(c, scope, b, c in certain) for c, b in binaries.items()]
-        final = job.result(job.gpus.submit(GpuWorker.final, scope.problem, runnables, extras))
+        running, entrants = job.result(started), _entrants(job, scope, history, binaries)
+        if not running or _certain(entrants) != _certain(runnables):
+            # The checks stored new timings, and so another config is now the fastest.
+            running = _start_final(job, scope, entrants)
+        final = job.result(running)
         if isinstance(final, Final):
             job.record_final(scope, final, {config: leaders[config].version for config in binaries})
             return
@@ -70,17 +83,51 @@ def hold_final(
         )
 
 
-def _verify_again(
+def _entrants(
+    job: RunningJob, scope: Scope, history: History, binaries: Mapping[Config, Binary]
+) -> list[Runnable]:
+    # The fastest skips the first round. If it lost there, it would seem never to have been timed.
+    fastest = min(binaries, key=lambda config: history.leaders[config].time_us)
+    certain = fastest, history.baseline
+    return [job.runnable(c, scope, binary, c in certain) for c, binary in binaries.items()]
+
+
+def _certain(entrants: Sequence[Runnable]) -> list[str]:
+    return [each.config_id for each in entrants if each.skips_first_round]
+
+
+def _start_final(job: RunningJob, scope: Scope, entrants: Sequence[Runnable]) -> RunningFinal:
+    assert scope.problem
+    extras = Extras(back_to_back=True, energy=job.wants_energy)
+    return job.gpus.submit(GpuWorker.final, scope.problem, entrants, extras)
+
+
+def _once_all_pass(
+    checks: Sequence[Future[Outcome]], start: Callable[[], RunningFinal]
+) -> Future[RunningFinal | None]:
+    """Calls `start` in the thread that ends the last check. Gives None if any of them failed."""
+    started: Future[RunningFinal | None] = Future()
+    ended = count(1)
+
+    def on_end(_: object) -> None:
+        if next(ended) == len(checks):
+            passed = all(not c.exception() and isinstance(c.result(), Timing) for c in checks)
+            started.set_result(start() if passed else None)
+
+    for check in checks:
+        check.add_done_callback(on_end)
+    return started
+
+
+def _await_checks(
     job: RunningJob,
     scope: Scope,
     history: History,
     binaries: Mapping[Config, Binary],
+    checks: Sequence[Future[Outcome]],
     meanwhile: Callable[[], None],
 ) -> None:
     """Stores what was found even after Ctrl-C, which must not leave a wrong kernel in the lead."""
-    assert scope.problem
-    runnables = [job.runnable(config, scope, binary) for config, binary in binaries.items()]
-    checks = [job.gpus.submit_to_batch(GpuWorker.recheck_some, scope.problem, r) for r in runnables]
     try:
         meanwhile()
         for check in checks:
@@ -171,4 +218,6 @@ def choose_candidates(
             always = leader.was_finalist or leader.time_us == times_us[0]
             turns[config] = 0 if always else seen[kind] // _PER_TILING
             seen[kind] += 1
-    return sorted(turns, key=turns.__getitem__)[:MOST_CANDIDATES]
+    returning = sum(leader.was_finalist for leader in leaders.values())
+    places = min(MOST_CANDIDATES, returning + max(_FEWEST_PLACES, len(leaders) // 2))
+    return sorted(turns, key=turns.__getitem__)[:places]

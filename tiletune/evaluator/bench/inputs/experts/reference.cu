@@ -31,7 +31,7 @@ extern "C" __global__ void multiply_by_expert(float* rows, Elements weights, flo
                                               const int* first_rows, int n, int k, Scales scales) {
   const u64 expert = blockIdx.y, first = first_rows[expert];
   const int m = first_rows[expert + 1] - first;
-  if (blockIdx.x >= (m + 63) / 64 * ((n + 63) / 64)) return;
+  if (blockIdx.x >= (m + kTile - 1) / kTile * ((n + kTile - 1) / kTile)) return;
   weights.data = static_cast<u8*>(weights.data) + expert * n * k * weights.width();
   if (scales.data) scales.data += expert * scales.batch_stride;
   multiply<float>({rows + first * k, 0, kF32}, weights, products + first * n, m, n, k, true, true,
