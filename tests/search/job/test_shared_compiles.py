@@ -17,6 +17,7 @@ from tiletune.model.problems.kinds.dense import Dense
 from tiletune.search.job.budgets.budget import Budget
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.job.shared_compiles import SharedCompiles
+from tiletune.search.job.size_start import SizeStarts
 
 SM90 = FAMILIES["sm90"]
 
@@ -151,12 +152,12 @@ def test_a_wrong_result_is_kept_if_the_job_stops_meanwhile(shared_ray, monkeypat
         submitted.append(submit(*arguments))
         return submitted[-1]
 
-    def stop(job, _):
+    def stop(starts):
         wait(submitted)
-        job.interrupt.requested = True
+        starts._job.interrupt.requested = True
 
     monkeypatch.setattr(WorkQueue, "submit_to_batch", noting)
-    monkeypatch.setattr("tiletune.search.job.all_sizes.has_opening", stop)
+    monkeypatch.setattr(SizeStarts, "look_ahead", stop)
     report = tiletune.tune("2048x2048x2048", "2048x2048x2112", knobs=ONE_ORDER, db=db)
     assert report.state != "done" and report.counts["wrong_result"] == 2
     assert report.results[0].best is None

@@ -1,7 +1,6 @@
 """Searches each of a job's sizes in turn, on one model of GPU."""
 
 from functools import partial
-from itertools import pairwise
 from math import inf
 from threading import Thread
 
@@ -25,7 +24,7 @@ from tiletune.search.job.running_job import RunningJob
 from tiletune.search.job.screener import Screener
 from tiletune.search.job.search_loop import SearchLoop
 from tiletune.search.job.size_report import SearchedSize, report_size, summarise
-from tiletune.search.job.size_start import SizeStart, has_opening, start_size
+from tiletune.search.job.size_start import SizeStart, SizeStarts
 from tiletune.search.job.spec.resolved_job import ResolvedJob
 from tiletune.search.strategies.study import ConfigStudy
 
@@ -58,14 +57,7 @@ def search_all_sizes(job: RunningJob) -> None:
         Thread(target=load_learner).start()
     screener, ahead = Screener(job, weights), CompileAhead(job, list(due))
     ranges = RangeBenchmarks(job) if resolved.ranges and target.model else None
-    following = dict(pairwise(due))
-    searched, started = dict[Problem, SearchedSize](), dict[Problem, SizeStart]()
-
-    def start_next(after: Problem) -> None:
-        problem = following.pop(after, None)
-        if problem and has_opening(job, problem):
-            started[problem] = start_size(job, screener, problem, is_due=True)
-
+    searched, starts = dict[Problem, SearchedSize](), SizeStarts(job, screener, due)
     try:
         for position, problem in enumerate(weights):
             job.writer.add_scope(scope := job.scope(problem))
@@ -74,7 +66,7 @@ def search_all_sizes(job: RunningJob) -> None:
                 # GPUs get ready while the rules run.
                 for _ in range(job.gpus.size):
                     job.gpus.submit(GpuWorker.prepare, problem)
-            start = started.pop(problem, None) or start_size(job, screener, problem, problem in due)
+            start = starts.take(problem)
             candidates = start.candidates
             history = job.read(partial(read_history, job, scope, candidates.space))
             try:
@@ -82,7 +74,7 @@ def search_all_sizes(job: RunningJob) -> None:
                     _search(job, scope, start, history, shares.take(problem), ahead)
                     shares.search_ended()
                     if scope.gpu and problem not in screener.obstacles:
-                        hold_final(job, scope, history, partial(start_next, problem))
+                        hold_final(job, scope, history, starts.look_ahead)
                     finished.append(name_of(scope))
             except UnfitSizeError as error:
                 job.notes.append(f"Skipped: {error}.")

@@ -1,5 +1,6 @@
 """What a size's search starts from. It can be worked out while the size before it is at the GPU."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -17,13 +18,43 @@ class SizeStart(NamedTuple):
     starts: Starts
 
 
-def has_opening(job: RunningJob, problem: Problem) -> bool:
+class SizeStarts:
+    """Starts sizes ahead of their turn, so that their openings are compiled when it comes."""
+
+    def __init__(self, job: RunningJob, screener: Screener, due: Iterable[Problem]) -> None:
+        self._job, self._screener, self._due = job, screener, list(due)
+        self._started: dict[Problem, SizeStart] = {}
+        self._sizes_ahead = 1
+
+    def take(self, problem: Problem) -> SizeStart:
+        """Its turn has come."""
+        if is_due := problem in self._due:
+            self._due.remove(problem)
+        start = self._started.pop(problem, None)
+        start = start or _start_size(self._job, self._screener, problem, is_due)
+        # A search that keeps to its opening, with its final, ends sooner than a wave of compiles.
+        # After a longer one, what it has found is worth more to the next size than the wait.
+        self._sizes_ahead = 2 if start.starts.opening.is_all else 1
+        self._start_next(self._sizes_ahead - 1)
+        return start
+
+    def look_ahead(self) -> None:
+        """Call it when a size's search has ended."""
+        self._start_next(self._sizes_ahead)
+
+    def _start_next(self, count: int) -> None:
+        for problem in self._due[:count]:
+            if problem not in self._started and _has_opening(self._job, problem):
+                self._started[problem] = _start_size(self._job, self._screener, problem, True)
+
+
+def _has_opening(job: RunningJob, problem: Problem) -> bool:
     """Whether it pays to start a size early: its first binaries are then known."""
     family = job.resolved.spaces[problem][0].family
     return job.resolved.strategy == "guided" and family.learned_us([], problem) is not None
 
 
-def start_size(job: RunningJob, screener: Screener, problem: Problem, is_due: bool) -> SizeStart:
+def _start_size(job: RunningJob, screener: Screener, problem: Problem, is_due: bool) -> SizeStart:
     """It also sets the workers to compile the opening."""
     candidates, scope = screener.candidates(problem), job.scope(problem)
     if not is_due or job.resolved.strategy != "guided" or not candidates.left:
