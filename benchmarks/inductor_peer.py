@@ -33,7 +33,7 @@ from tiletune.evaluator.bench.timer import TimedGraph
 from tiletune.model.problems.problem import Problem
 
 _CACHE = Path(tempfile.gettempdir(), f"tiletune-inductor-{os.getuid()}-{torch.__version__}")
-_DEADLINE_S = 120
+_DEADLINE_S = 300
 # What each choice leaves in the generated code. The first that is found names it.
 _MARKS = {
     "decompose_k_mm": "decompose-K",
