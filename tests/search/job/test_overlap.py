@@ -57,7 +57,7 @@ def test_the_final_does_not_wait_for_the_next_sizes_opening(tune, monkeypatch):
         return final(*arguments)
 
     monkeypatch.setattr(GpuWorker, "final", noting)
-    monkeypatch.setattr(SizeStarts, "look_ahead", lambda _: seen.append(has_begun.wait(60)))
+    monkeypatch.setattr(SizeStarts, "during_final", lambda _: seen.append(has_begun.wait(60)))
     assert tune(SHAPES[0], trials=4).results[0].best
     assert seen == [True] and len(finals) == 1
 

@@ -157,7 +157,7 @@ def test_a_wrong_result_is_kept_if_the_job_stops_meanwhile(shared_ray, monkeypat
         starts._job.interrupt.requested = True
 
     monkeypatch.setattr(WorkQueue, "submit_to_batch", noting)
-    monkeypatch.setattr(SizeStarts, "look_ahead", stop)
+    monkeypatch.setattr(SizeStarts, "during_final", stop)
     report = tiletune.tune("2048x2048x2048", "2048x2048x2112", knobs=ONE_ORDER, db=db)
     assert report.state != "done" and report.counts["wrong_result"] == 2
     assert report.results[0].best is None

@@ -71,10 +71,11 @@ def search_all_sizes(job: RunningJob) -> None:
             history = job.read(partial(read_history, job, scope, candidates.space))
             try:
                 if problem in due:
+                    starts.before_search()
                     _search(job, scope, start, history, shares.take(problem), ahead)
                     shares.search_ended()
                     if scope.gpu and problem not in screener.obstacles:
-                        hold_final(job, scope, history, starts.look_ahead)
+                        hold_final(job, scope, history, starts.during_final)
                     finished.append(name_of(scope))
             except UnfitSizeError as error:
                 job.notes.append(f"Skipped: {error}.")

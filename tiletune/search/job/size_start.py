@@ -35,11 +35,12 @@ class SizeStarts:
         # A search that keeps to its opening, with its final, ends sooner than a wave of compiles.
         # After a longer one, what it has found is worth more to the next size than the wait.
         self._sizes_ahead = 2 if start.starts.opening.is_all else 1
-        self._start_next(self._sizes_ahead - 1)
         return start
 
-    def look_ahead(self) -> None:
-        """Call it when a size's search has ended."""
+    def before_search(self) -> None:
+        self._start_next(self._sizes_ahead - 1)
+
+    def during_final(self) -> None:
         self._start_next(self._sizes_ahead)
 
     def _start_next(self, count: int) -> None:

@@ -57,21 +57,19 @@ def hold_final(
                 binaries[config] = built
         if not binaries:
             return
-        runnables = _entrants(job, scope, history, binaries)
-        checks = [
-            job.gpus.submit_to_batch(GpuWorker.recheck_some, scope.problem, each)
-            for each in runnables
-        ]
-        # The GPU goes on to the final by itself, since the driver may still be in `meanwhile`.
-        started = _once_all_pass(checks, partial(_start_final, job, scope, runnables))
+        entrants = _entrants(job, scope, history, binaries)
+        check = partial(job.gpus.submit_to_batch, GpuWorker.recheck_some, scope.problem)
+        checks, started = list(map(check, entrants)), None
+        # Unless the checks may change which config is the fastest, the GPU goes on to the final
+        # by itself. The driver may still be in `meanwhile`.
+        if all(_has_timed(leaders[config], binary) for config, binary in binaries.items()):
+            started = _once_all_pass(checks, partial(_start_final, job, scope, entrants))
         _await_checks(job, scope, history, binaries, checks, meanwhile)
         if not leaders.keys() >= binaries.keys():
             # A candidate failed, so start over with the next fastest in its place.
             continue
-        running, entrants = job.result(started), _entrants(job, scope, history, binaries)
-        if not running or _certain(entrants) != _certain(runnables):
-            # The checks stored new timings, and so another config is now the fastest.
-            running = _start_final(job, scope, entrants)
+        running = job.result(started) if started else None
+        running = running or _start_final(job, scope, _entrants(job, scope, history, binaries))
         final = job.result(running)
         if isinstance(final, Final):
             job.record_final(scope, final, {config: leaders[config].version for config in binaries})
@@ -92,8 +90,8 @@ def _entrants(
     return [job.runnable(c, scope, binary, c in certain) for c, binary in binaries.items()]
 
 
-def _certain(entrants: Sequence[Runnable]) -> list[str]:
-    return [each.config_id for each in entrants if each.skips_first_round]
+def _has_timed(leader: Leader, binary: Binary) -> bool:
+    return leader.in_context and is_of_binary(leader.version, binary.version)
 
 
 def _start_final(job: RunningJob, scope: Scope, entrants: Sequence[Runnable]) -> RunningFinal:
@@ -143,8 +141,7 @@ def _store_check(
 ) -> None:
     leader = history.leaders.get(config)
     # The new timing is stored only if the search timed a different binary, or back to back.
-    was_timed = leader and leader.in_context and is_of_binary(leader.version, ran.version)
-    if leader and (isinstance(outcome, Failure) or not was_timed):
+    if leader and (isinstance(outcome, Failure) or not _has_timed(leader, ran)):
         job.record(scope, config, outcome, ran)
         history.add(config, outcome, ran)
         if isinstance(outcome, Failure):
