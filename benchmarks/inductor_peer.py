@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from torch._inductor import config
@@ -124,7 +125,8 @@ def main(shape: str) -> None:
     gpu, time_on_gpu = find_gpus([0])[0], benchmarker.benchmark_gpu
 
     def in_turn(*arguments: object, **options: object) -> float:
-        with alone_on(gpu):
+        # A subgraph autotunes its own kernels while it is timed, and the lock is not reentrant.
+        with alone_on(gpu), patch.object(benchmarker, "benchmark_gpu", time_on_gpu):
             return time_on_gpu(*arguments, **options)
 
     # All of Inductor's timings pass through here, and none of its compiling does.
