@@ -41,7 +41,7 @@ from tiletune.results.validity.verified_cubins import SHIPPED_CUBINS
 from tiletune.runtime.stored_tables import table_of
 from tiletune.search.job.driver import run_job
 from tiletune.search.job.finals.benchmark import record_benchmark, start_benchmark
-from tiletune.search.job.finals.final import choose_candidates
+from tiletune.search.job.finals.heat import choose_candidates
 from tiletune.search.job.history import Leader
 from tiletune.search.job.running_job import RunningJob
 from tiletune.search.job.spec.job_spec import JobSpec

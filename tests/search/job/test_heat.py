@@ -1,7 +1,7 @@
 import pytest
 
 from tiletune.kernels import FAMILIES
-from tiletune.search.job.finals.final import MOST_CANDIDATES, choose_candidates
+from tiletune.search.job.finals.heat import MOST_CANDIDATES, choose_candidates
 from tiletune.search.job.history import Leader
 
 
